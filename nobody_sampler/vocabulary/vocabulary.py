@@ -1,0 +1,82 @@
+"""The bytes of every token, and which tokens are not text.
+
+We work in bytes because a token may stop in the middle of a UTF-8 character.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from nobody_sampler.errors import ConfigError
+from nobody_sampler.limits import DEFAULT_LIMITS, Limits
+
+
+class Vocabulary:
+    """A model's tokens. Build it once and share it: masks are cached on it.
+
+    Args:
+        tokens: the bytes of each id. A special token holds its spelling; an unused id holds `b""`.
+        eos_ids: the tokens that end a reply. The first is the end of a turn.
+        special_ids: tokens that are not text. Like end tokens, they never match a constraint.
+        strips_leading_space: the decoder drops one space from the start of a reply.
+        limits: its `max_cache_bytes` bounds the caches.
+    """
+
+    def __init__(
+        self,
+        tokens: Iterable[bytes],
+        eos_ids: Iterable[int],
+        *,
+        special_ids: Iterable[int] = (),
+        strips_leading_space: bool = False,
+        limits: Limits = DEFAULT_LIMITS,
+    ) -> None:
+        self.tokens = tuple(tokens)
+        if set(map(type, self.tokens)) != {bytes}:
+            raise ConfigError(
+                "A vocabulary needs at least one token, and each must be bytes.",
+                place="tokens",
+                remedy="Use a loader such as Vocabulary.from_pretrained, or encode each token as UTF-8.",
+            )
+        self.eos_ids = tuple(dict.fromkeys(self._checked_ids(eos_ids, "eos_ids")))
+        self.special_ids = frozenset(self._checked_ids(special_ids, "special_ids"))
+        self.strips_leading_space = strips_leading_space
+        self.limits = limits
+
+    def _checked_ids(self, ids: Iterable[int], place: str) -> list[int]:
+        remedy = f"Give a list of ids from 0 to {len(self) - 1}."
+        try:
+            checked = [operator.index(token) for token in ids]
+        except TypeError:
+            raise ConfigError(f"{ids!r} is not a list of token ids.", place=place, remedy=remedy) from None
+        for token in checked:
+            if not 0 <= token < len(self):
+                raise ConfigError(f"Token {token} is outside the vocabulary.", place=place, remedy=remedy)
+        return checked
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __repr__(self) -> str:
+        return f"<Vocabulary of {len(self):,} tokens, ending on {list(self.eos_ids)}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = ("tokens", "eos_ids", "special_ids", "strips_leading_space", "limits")
+        return {name: getattr(self, name) for name in kept}
+
+    @cached_property
+    def texts(self) -> tuple[bytes, ...]:
+        """What each id adds to a reply: like `tokens`, but empty for end and special tokens."""
+        texts = list(self.tokens)
+        for token in (*self.eos_ids, *self.special_ids):
+            texts[token] = b""
+        return tuple(texts)
+
+    def decode(self, ids: Iterable[int]) -> bytes:
+        """The bytes of a whole reply. Ids past the last token, as in padded logits, add nothing."""
+        texts = self.texts
+        text = b"".join(texts[token] for token in ids if token < len(texts))
+        return text.removeprefix(b" ") if self.strips_leading_space else text
