@@ -8,10 +8,16 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, Self
 
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
+from nobody_sampler.vocabulary.gguf import read_gguf
+from nobody_sampler.vocabulary.huggingface import read_pretrained, read_tokenizer
+from nobody_sampler.vocabulary.table import TokenTable
+from nobody_sampler.vocabulary.tiktoken import read_encoding
 
 
 class Vocabulary:
@@ -45,6 +51,43 @@ class Vocabulary:
         self.special_ids = frozenset(self._checked_ids(special_ids, "special_ids"))
         self.strips_leading_space = strips_leading_space
         self.limits = limits
+
+    @classmethod
+    def from_pretrained(
+        cls, name_or_dir: str | PathLike[str], *, revision: str | None = None, limits: Limits = DEFAULT_LIMITS
+    ) -> Self:
+        """Load a model folder's or hub repository's `tokenizer.json`, without torch.
+
+        The end tokens are the tokenizer's and those of `generation_config.json`.
+        """
+        return cls._from_table(read_pretrained(fspath(name_or_dir), revision), limits)
+
+    @classmethod
+    def from_tokenizer(
+        cls, hf_tokenizer: Any, eos_ids: Iterable[int] | None = None, *, limits: Limits = DEFAULT_LIMITS
+    ) -> Self:
+        """Read a tokenizer of transformers or tokenizers. `eos_ids` defaults to its `eos_token_id`."""
+        return cls._from_table(read_tokenizer(hf_tokenizer, eos_ids), limits)
+
+    @classmethod
+    def from_tiktoken(cls, encoding: Any, eos_ids: Iterable[int], *, limits: Limits = DEFAULT_LIMITS) -> Self:
+        """Read a tiktoken `Encoding`."""
+        return cls._from_table(read_encoding(encoding, eos_ids), limits)
+
+    @classmethod
+    def from_gguf(cls, path: str | PathLike[str], *, limits: Limits = DEFAULT_LIMITS) -> Self:
+        """Read the tokenizer of a GGUF file, without llama.cpp and without loading the weights."""
+        return cls._from_table(read_gguf(Path(path)), limits)
+
+    @classmethod
+    def _from_table(cls, table: TokenTable, limits: Limits) -> Self:
+        return cls(
+            table.tokens,
+            table.eos_ids,
+            special_ids=table.special_ids,
+            strips_leading_space=table.strips_leading_space,
+            limits=limits,
+        )
 
     def _checked_ids(self, ids: Iterable[int], place: str) -> list[int]:
         remedy = f"Give a list of ids from 0 to {len(self) - 1}."

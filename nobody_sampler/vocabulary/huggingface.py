@@ -1,0 +1,185 @@
+"""Token bytes from Hugging Face's `tokenizer.json`, without transformers or torch.
+
+The file's `decoder` says how pieces become text, so we take the rule from there and never from the model's
+name. A decoder whose output depends on a token's neighbours, such as WordPiece, is refused.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from nobody_sampler.errors import ConfigError, SamplerError
+from nobody_sampler.extras import require
+from nobody_sampler.vocabulary.table import BYTE_PIECES, TokenTable, byte_level_bytes, turn_end_first
+
+_USE_TOKENIZER = "Load the tokenizer with transformers and pass it to Vocabulary.from_tokenizer."
+
+
+def read_pretrained(name: str, revision: str | None) -> TokenTable:
+    """Read the tokenizer of a model folder or hub repository, with the end tokens that it declares."""
+    tokenizer = _model_json(name, "tokenizer.json", revision)
+    if not tokenizer:
+        raise ConfigError("The model has no tokenizer.json.", place=name, remedy=_USE_TOKENIZER)
+    settings = _model_json(name, "tokenizer_config.json", revision)
+    generation = _model_json(name, "generation_config.json", revision)
+    try:
+        table = _read(tokenizer, settings.get("added_tokens_decoder") or {})
+        end = settings.get("eos_token") or ""
+        spelling = (end["content"] if isinstance(end, dict) else end).encode()
+        eos_ids = [token for token in table.special_ids if table.tokens[token] == spelling]
+        eos_ids += id_list(generation.get("eos_token_id"))
+        eos_ids = eos_ids or id_list(_model_json(name, "config.json", revision).get("eos_token_id"))
+        return table._replace(eos_ids=turn_end_first(eos_ids, table.tokens))
+    except SamplerError as error:
+        raise error.within(name) from None
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise ConfigError(
+            f"The tokenizer's files are not laid out as expected ({error!r}).",
+            place=name,
+            remedy=_USE_TOKENIZER,
+        ) from None
+
+
+def read_tokenizer(tokenizer: Any, eos_ids: Iterable[int] | None) -> TokenTable:
+    """Read a tokenizer object of transformers or tokenizers."""
+    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+    if not hasattr(backend, "to_str"):
+        raise ConfigError(
+            f"A {type(tokenizer).__name__} is not a tokenizer that the tokenizers library backs.",
+            place="tokenizer",
+            remedy="Pass what AutoTokenizer.from_pretrained returns, or use another Vocabulary loader.",
+        )
+    table = _read(json.loads(backend.to_str()), {})
+    if eos_ids is None:
+        eos_ids = id_list(getattr(tokenizer, "eos_token_id", None))
+    return table._replace(eos_ids=eos_ids)
+
+
+def id_list(ids: int | Iterable[int] | None) -> list[int]:
+    """A setting such as `eos_token_id`, which is one id, a list or null, as a list."""
+    if ids is None:
+        return []
+    return list(ids) if isinstance(ids, Iterable) else [ids]
+
+
+def _read(tokenizer: dict[str, Any], later_additions: dict[str, Any]) -> TokenTable:
+    model = tokenizer["model"]
+    vocab = model["vocab"]
+    if isinstance(vocab, dict):
+        pieces = dict(zip(vocab.values(), vocab, strict=True))
+        unknown = vocab.get(model.get("unk_token"))
+    else:  # Unigram lists (piece, score) in id order
+        pieces = {token: piece for token, (piece, _) in enumerate(vocab)}
+        unknown = model.get("unk_id")
+    added = {entry["id"]: entry for entry in tokenizer.get("added_tokens") or ()}
+    added |= {int(token): entry for token, entry in later_additions.items()}
+    pieces |= {token: entry["content"] for token, entry in added.items()}
+    special = {token for token, entry in added.items() if entry.get("special")}
+    if unknown is not None:
+        special.add(unknown)
+
+    decoder = _Decoder(tokenizer)
+    tokens = decoder.spell([pieces.get(token, "") for token in range(max(pieces) + 1)])
+    # Added tokens are not byte-mapped, but a decoder does turn their "▁" into spaces.
+    for token in special.union(added) if decoder.byte_level else special:
+        tokens[token] = pieces[token].encode()
+    return TokenTable(tokens, (), special, decoder.strips_leading_space)
+
+
+class _Decoder:
+    """The part of a tokenizer's decoder that acts on each token alone."""
+
+    def __init__(self, tokenizer: dict[str, Any]) -> None:
+        self.byte_level = self.byte_fallback = self.strips_leading_space = False
+        self.replacements: list[tuple[str, str]] = []
+        if tokenizer["model"].get("end_of_word_suffix"):
+            raise _no_fixed_bytes("end-of-word suffix")
+        for stage in _stages(tokenizer.get("decoder")):
+            match stage:
+                case {"type": "ByteLevel"}:
+                    self.byte_level = True
+                case {"type": "ByteFallback"}:
+                    self.byte_fallback = True
+                case {"type": "Metaspace", "replacement": mark}:
+                    self.replacements.append((mark, " "))
+                    prepends = stage.get("prepend_scheme") != "never"
+                    self.strips_leading_space = prepends and stage.get("add_prefix_space", True)
+                case {"type": "Replace", "pattern": {"String": old}, "content": new}:
+                    self.replacements.append((old, new))
+                case {"type": "Strip", "content": " ", "start": 0 | 1 as start, "stop": 0}:
+                    self.strips_leading_space = start == 1
+                case {"type": "Fuse"}:
+                    pass
+                case _:
+                    raise _no_fixed_bytes(f"{stage['type']} decoder")
+
+    def spell(self, pieces: list[str]) -> list[bytes]:
+        for old, new in self.replacements:
+            pieces = [piece.replace(old, new) for piece in pieces]
+        if self.byte_level:
+            return list(map(byte_level_bytes, pieces))
+        single_bytes = BYTE_PIECES if self.byte_fallback else {}
+        return [single_bytes.get(piece) or piece.encode() for piece in pieces]
+
+
+def _stages(decoder: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
+    if decoder is None:  # tokenizers then joins the pieces with spaces
+        raise _no_fixed_bytes("lack of a decoder")
+    if decoder["type"] == "Sequence":
+        for stage in decoder["decoders"]:
+            yield from _stages(stage)
+    else:
+        yield decoder
+
+
+def _no_fixed_bytes(feature: str) -> ConfigError:
+    return ConfigError(
+        f"With this tokenizer's {feature}, a token's text depends on its neighbours.",
+        place="tokenizer.json",
+        remedy="Use a model with a byte-level BPE or SentencePiece tokenizer.",
+    )
+
+
+def _model_json(name: str, filename: str, revision: str | None) -> dict[str, Any]:
+    """One JSON file of a model, or `{}` if the model has none by that name."""
+    path = Path(name, filename) if Path(name).is_dir() else _download(name, filename, revision)
+    if path is None or not path.is_file():
+        return {}
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        cause = f"The file cannot be read as JSON: {error}."
+    else:
+        if isinstance(content, dict):
+            return content
+        cause = "The file does not hold a JSON object."
+    raise ConfigError(cause, place=str(path), remedy="Download or save the model again.")
+
+
+def _download(name: str, filename: str, revision: str | None) -> Path | None:
+    hub = require("huggingface_hub", "hub")
+    errors = require("huggingface_hub.errors", "hub")
+    try:
+        return Path(hub.hf_hub_download(name, filename, revision=revision))
+    except errors.LocalEntryNotFoundError as error:
+        # Offline, a model is usable only if the cache knows whether it has each file.
+        if hub.try_to_load_from_cache(name, filename, revision=revision) is not None:
+            return None
+        raise model_not_found(name, error) from error
+    except errors.EntryNotFoundError:
+        return None
+    except Exception as error:  # the hub's client raises its HTTP library's errors too
+        raise model_not_found(name, error) from error
+
+
+def model_not_found(name: str, error: Exception) -> ConfigError:
+    """The error for a model that is not a folder and could not be fetched."""
+    reason = str(error).strip().partition("\n")[0].rstrip(".")
+    return ConfigError(
+        f"This is not a folder, and the Hugging Face hub did not supply it: {reason}.",
+        place=name,
+        remedy="Check the name or path and the connection. A gated model needs `hf auth login`.",
+    )
