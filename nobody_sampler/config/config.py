@@ -1,0 +1,148 @@
+"""`SamplerConfig`: a whole sampler as a frozen value, and its saved forms."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import ConfigDict, Field, SkipValidation, model_validator
+
+from nobody_sampler.config.documents import check_data, read_json, read_yaml, write_yaml
+from nobody_sampler.config.lint import Finding, findings
+from nobody_sampler.config.preset_files import FORMAT_VERSION, PresetReader
+from nobody_sampler.constraints import Constraint
+from nobody_sampler.errors import ConfigError
+from nobody_sampler.limits import DEFAULT_LIMITS, Limits
+from nobody_sampler.sampling import SamplerChain
+from nobody_sampler.sampling.options import ChainOptions, Part
+from nobody_sampler.steps import Dist, LogitsProcessor, ShiftStep, Step, Terminal
+from nobody_sampler.steps.catalogue import SHIFT_STEPS
+from nobody_sampler.steps.model import shown
+from nobody_sampler.steps.processors import name_of
+from nobody_sampler.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from nobody_sampler.config.builder import SamplerBuilder
+
+    AnyShiftStep = ShiftStep | LogitsProcessor
+else:
+    AnyShiftStep = Any  # a processor is any object with `process`, which `_check_parts` sees to
+
+
+class SamplerConfig(ChainOptions):
+    """A sampler: an optional constraint, shift steps in order, a terminal, a seed, and when to stop.
+
+    It is immutable, hashable and picklable, and may be shared between threads. `compile` makes the chain
+    that runs it for one sequence.
+    """
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    steps: tuple[AnyShiftStep, ...] = Field(default=(), description="A list of shift steps and processors.")
+    terminal: SkipValidation[Terminal] = Field(default_factory=Dist)
+    constraint: SkipValidation[Constraint | None] = None
+
+    @model_validator(mode="after")
+    def _check_parts(self) -> Self:
+        if not isinstance(self.terminal, Terminal):
+            remedy = "The terminals are dist, greedy, mirostat_v1, mirostat_v2 and adaptive_p."
+            raise ConfigError(f"{shown(self.terminal)} is not a terminal.", place="terminal", remedy=remedy)
+        if not isinstance(self.constraint, Constraint | None):
+            remedy = "Give a Regex, Choice, Grammar or JsonSchema."
+            raise ConfigError(
+                f"{shown(self.constraint)} is not a constraint.", place="constraint", remedy=remedy
+            )
+        constraints = [] if self.constraint is None else [self.constraint]
+        for constraint in constraints:
+            self.check_addition([], constraint, "constraint")
+        for index, step in enumerate(self.steps):
+            if isinstance(step, Terminal | Constraint):
+                key = "terminal" if isinstance(step, Terminal) else "constraint"
+                raise ConfigError(
+                    f"{name_of(step)} is a {key}, not a shift step, and a sampler has only one {key}.",
+                    place=f"steps[{index}]",
+                    remedy=f"Take it out of steps, and give it as the {key}.",
+                )
+            self.check_addition(constraints, step, f"steps[{index}]")
+        return self
+
+    def _parts(self) -> list[Part]:
+        return [*([] if self.constraint is None else [self.constraint]), *self.steps, self.terminal]
+
+    def _key(self) -> tuple[object, ...]:
+        parts = (part if isinstance(part, Step | Constraint) else id(part) for part in self._parts())
+        return (self.seed, self.max_tokens, self.stop_token_ids, self.stop_strings, *parts)
+
+    def __eq__(self, other: object) -> bool:
+        return self._key() == other._key() if isinstance(other, SamplerConfig) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def compile(self, vocabulary: Vocabulary | None = None, *, no_perf: bool = False) -> SamplerChain:
+        """A new chain for one sequence. The vocabulary is optional unless something needs it."""
+        options = {name: getattr(self, name) for name in ChainOptions.model_fields}
+        chain = SamplerChain(vocabulary=vocabulary, no_perf=no_perf, **options)
+        for part in self._parts():
+            chain.add(part)
+        return chain
+
+    def lint(self) -> list[Finding]:
+        """What is valid here and probably not meant."""
+        return findings(self.steps, self.terminal, self.constraint, self.max_tokens)
+
+    def processor_names(self) -> list[str]:
+        """The names of the shift steps and processors, in the order that they run."""
+        return [name_of(step) for step in self.steps]
+
+    def replace(self, **fields: Any) -> Self:
+        """A copy with these fields changed, and checked."""
+        return type(self)(**dict(self) | fields)
+
+    def to_builder(self) -> SamplerBuilder:
+        """A builder that goes on from here. `build()` keeps this terminal; `dist()` and its like do not."""
+        from nobody_sampler.config.builder import SamplerBuilder  # which makes configs, so it imports this
+
+        return SamplerBuilder(self)
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str], *, limits: Limits = DEFAULT_LIMITS) -> Self:
+        """A bundled preset by name, or a YAML or JSON file, which may name other files."""
+        return cls(**PresetReader(cls, limits).load(source))
+
+    @classmethod
+    def from_yaml(cls, text: str, *, limits: Limits = DEFAULT_LIMITS) -> Self:
+        """A preset's YAML. Safe on a stranger's text: it can make us open no file and import nothing."""
+        return cls(**PresetReader(cls, limits).from_text(text, read_yaml))
+
+    @classmethod
+    def from_json(cls, text: str, *, limits: Limits = DEFAULT_LIMITS) -> Self:
+        """A preset's JSON. Safe on a stranger's text."""
+        return cls(**PresetReader(cls, limits).from_text(text, read_json))
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], *, limits: Limits = DEFAULT_LIMITS) -> Self:
+        """A preset as plain data. Safe on a stranger's data."""
+        check_data(data, limits)
+        return cls(**PresetReader(cls, limits).from_data(data))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The preset as JSON data, from which `from_dict` makes an equal config."""
+        for index, step in enumerate(self.steps):
+            if type(step) not in SHIFT_STEPS:
+                raise ConfigError(
+                    f"{name_of(step)} is a custom processor, and a preset holds data, not code.",
+                    place=f"steps[{index}]",
+                    remedy="Save the config without it. After loading, add it with to_builder().step(...).",
+                )
+        return {"version": FORMAT_VERSION} | self.as_data(self._parts())
+
+    def to_json(self) -> str:
+        """The preset as JSON text."""
+        return json.dumps(self.to_dict())
+
+    def to_yaml(self) -> str:
+        """The preset as YAML text."""
+        return write_yaml(self.to_dict())

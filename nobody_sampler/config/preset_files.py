@@ -1,0 +1,210 @@
+"""From a preset's text, data or file to the fields of a config, through `extends` and `adjust`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from nobody_sampler.config.constraints import constraint_from_data, file_beside
+from nobody_sampler.config.documents import located, read_json, read_yaml
+from nobody_sampler.errors import ConfigError, SamplerError
+from nobody_sampler.files import bundled_files, read_text
+from nobody_sampler.limits import Limits
+from nobody_sampler.sampling.options import ChainOptions
+from nobody_sampler.steps import Step
+from nobody_sampler.steps.catalogue import built_step, step_from_data, step_kind
+from nobody_sampler.steps.model import shown, unknown_name
+
+FORMAT_VERSION = 1
+KEYS = (
+    "version",
+    "description",
+    "extends",
+    "adjust",
+    "steps",
+    "terminal",
+    *ChainOptions.model_fields,
+    "constraint",
+)
+
+_MOST_ANCESTORS = 32
+
+Fields = dict[str, Any]
+
+
+def bundled_presets() -> dict[str, str]:
+    """The name and the description of each preset that ships with the package."""
+    return {
+        name: read_yaml(read_text(path))["description"] for name, path in bundled_files("presets").items()
+    }
+
+
+def _is_name(source: str) -> bool:
+    return source.replace("-", "_").isidentifier()
+
+
+@dataclass(frozen=True)
+class PresetReader:
+    """Reads one preset.
+
+    Attributes:
+        check: raises if the fields do not make a config.
+        files: the file that is being read, after those that extend it. Without one, no file is opened
+            other than the bundled presets.
+    """
+
+    check: Callable[..., object]
+    limits: Limits
+    files: tuple[Path, ...] = ()
+
+    def load(self, source: str | os.PathLike[str]) -> Fields:
+        """A bundled preset by name, or a file."""
+        bundled = bundled_files("presets")
+        if not isinstance(source, str | os.PathLike):
+            remedy = "Give a config, a builder, a bundled preset's name or a path."
+            raise ConfigError(f"{shown(source)} is not a sampler.", place="sampler", remedy=remedy)
+        if isinstance(source, str) and source in bundled:
+            return self._from_file(bundled[source])
+        if isinstance(source, str) and _is_name(source) and not os.path.isfile(source):
+            raise unknown_name(source, bundled, "bundled preset or file", "preset")
+        return self._from_file(Path(source))
+
+    def _from_file(self, path: Path) -> Fields:
+        text = read_text(path, self.limits)
+        if any(path.samefile(earlier) for earlier in self.files):
+            raise ConfigError(f"{path.name} extends itself.", remedy="Break the circle.")
+        if len(self.files) > _MOST_ANCESTORS:
+            raise ConfigError(f"Over {_MOST_ANCESTORS} presets extend one another.", remedy="Merge some.")
+        read = read_json if path.suffix.lower() == ".json" else read_yaml
+        try:
+            return replace(self, files=(*self.files, path)).from_text(text, read)
+        except SamplerError as error:
+            raise error.within(file=str(path)) from None
+
+    def from_text(self, text: str, read: Callable[[str, Limits], Any]) -> Fields:
+        """A preset in the syntax that `read` reads."""
+        data = read(text, self.limits)
+        try:
+            return self.from_data(data)
+        except SamplerError as error:
+            if error.file is not None:  # it is about another file
+                raise
+            if error.line is not None:  # it counts lines within a pattern or grammar: keep that as the cause
+                error = _as_inner(error)
+            raise located(error, text, self.limits) from None
+
+    def from_data(self, data: object) -> Fields:
+        """A preset as plain data that is within the limits."""
+        if not isinstance(data, Mapping):
+            raise ConfigError(
+                "The preset is empty." if data is None else f"{shown(data)} is not a preset.",
+                place="preset",
+                remedy="Give a mapping with keys such as steps and terminal. To read a file, use load.",
+            )
+        _check_heading(data)
+        fields = self._inherited(data["extends"]) if data.get("extends") is not None else {}
+        if "steps" in data:
+            fields["steps"] = _steps(data["steps"])
+        if "terminal" in data:
+            fields["terminal"] = _terminal(data["terminal"])
+        if data.get("adjust") is not None:
+            fields |= adjusted(fields, data["adjust"])
+        fields |= {key: data[key] for key in ChainOptions.model_fields if key in data}
+        if "constraint" in data:
+            written = data["constraint"]
+            fields["constraint"] = (
+                None if written is None else constraint_from_data(written, self._folder, self.limits)
+            )
+        self.check(**fields)
+        return fields
+
+    @property
+    def _folder(self) -> Path | None:
+        return self.files[-1].parent if self.files else None
+
+    def _inherited(self, parent: object) -> Fields:
+        bundled = bundled_files("presets")
+        if isinstance(parent, str) and parent in bundled:
+            path = bundled[parent]
+        elif isinstance(parent, str) and _is_name(parent):
+            raise unknown_name(parent, bundled, "bundled preset", "extends")
+        else:
+            path = file_beside(parent, self._folder, "extends")
+        try:
+            return self._from_file(path)
+        except SamplerError as error:
+            raise (error if error.file else error.within("extends")) from None
+
+
+def _as_inner(error: SamplerError) -> SamplerError:
+    """An error that points into a value of the preset, remade so that it can also point at that value."""
+    inner = error.within()
+    inner.place = inner.remedy = ""
+    return type(error)(f"In its text, at {inner}", place=error.place, remedy=error.remedy)
+
+
+def _check_heading(data: Mapping[Any, Any]) -> None:
+    version = data.get("version", FORMAT_VERSION)
+    if type(version) is not int or version != FORMAT_VERSION:
+        raise ConfigError(
+            f"This release reads presets of version {FORMAT_VERSION}, not {shown(version)}.",
+            place="version",
+            remedy=f"Upgrade nobody-sampler, or write version: {FORMAT_VERSION}.",
+        )
+    for key in data:
+        if key not in KEYS:
+            error = unknown_name(key, KEYS, "key", str(key))
+            try:
+                error.remedy = (
+                    f"{step_kind(key, '').name} is a step: list it under steps, or as the terminal."
+                )
+            except ConfigError:
+                raise error from None
+            raise error
+    if not isinstance(data.get("description", ""), str):
+        raise ConfigError("The description is not text.", place="description", remedy="Put it in quotes.")
+    if data.get("adjust") is not None and ("steps" in data or data.get("extends") is None):
+        raise ConfigError(
+            "adjust changes inherited steps, and this preset inherits none.",
+            place="adjust",
+            remedy="Use it with extends and without steps, or write the values in steps.",
+        )
+
+
+def _steps(written: object) -> tuple[Step, ...]:
+    if not isinstance(written, list | tuple | None):
+        remedy = "Start each step with a dash, as in '- top_k: 40'."
+        raise ConfigError(f"{shown(written)} is not a list of steps.", place="steps", remedy=remedy)
+    return tuple(step_from_data(step, f"steps[{index}]") for index, step in enumerate(written or ()))
+
+
+def _terminal(written: object) -> Step:
+    if isinstance(written, list | Mapping) and len(written) > 1:
+        cause = f"A sampler has one terminal, and {shown(written)} is more than one."
+        raise ConfigError(
+            cause, place="terminal", remedy="Keep one, as in 'terminal: {mirostat_v2: {tau: 4}}'."
+        )
+    return step_from_data("dist" if written is None else written, "terminal")
+
+
+def adjusted(fields: Fields, changes: object) -> Fields:
+    """The steps and the terminal of `fields`, each with the parameters that `changes` has under its name."""
+    if not isinstance(changes, Mapping):
+        remedy = "Give steps' names with their new values, as in 'adjust: {temperature: 0.3}'."
+        raise ConfigError(f"{shown(changes)} is not a mapping.", place="adjust", remedy=remedy)
+    steps = [*fields.get("steps", ()), fields.get("terminal") or _terminal(None)]
+    for name, written in changes.items():
+        place = f"adjust.{name}"
+        kind = step_kind(name, place)
+        if kind not in map(type, steps):
+            raise ConfigError(
+                f"There is no {kind.name} to adjust.",
+                place=place,
+                remedy=f"The inherited steps are {', '.join(step.name for step in steps)}. To add one, write "
+                "them all out under steps.",
+            )
+        steps = [built_step(kind, written, place, step) if type(step) is kind else step for step in steps]
+    return {"steps": tuple(steps[:-1]), "terminal": steps[-1]}

@@ -1,0 +1,98 @@
+"""NobodyWho's presets as methods. The values are in the bundled YAML files, and nowhere else."""
+
+from __future__ import annotations
+
+import warnings
+from functools import cache
+from typing import Any
+
+from nobody_sampler.config.config import SamplerConfig
+
+
+@cache
+def _bundled(name: str) -> SamplerConfig:
+    return SamplerConfig.load(name)
+
+
+def _default_with(step: str, value: float) -> SamplerConfig:
+    return SamplerConfig.from_dict({"extends": "default", "adjust": {step: {step: value}}})
+
+
+class SamplerPresets:
+    """Ready-made configs. `SamplerConfig.load` takes the name of any bundled preset."""
+
+    @staticmethod
+    def default() -> SamplerConfig:
+        """NobodyWho's default: top-k, top-p and a low temperature."""
+        return _bundled("default")
+
+    @staticmethod
+    def greedy() -> SamplerConfig:
+        """Always the most likely token."""
+        return _bundled("greedy")
+
+    @staticmethod
+    def dry() -> SamplerConfig:
+        """A penalty on repeated phrases, and then the default."""
+        return _bundled("dry")
+
+    @staticmethod
+    def json() -> SamplerConfig:
+        """Any JSON object, sampled as by default."""
+        return _bundled("json")
+
+    @staticmethod
+    def factual() -> SamplerConfig:
+        """For questions with one right answer."""
+        return _bundled("factual")
+
+    @staticmethod
+    def chat() -> SamplerConfig:
+        """For conversation."""
+        return _bundled("chat")
+
+    @staticmethod
+    def creative() -> SamplerConfig:
+        """For stories and ideas."""
+        return _bundled("creative")
+
+    @staticmethod
+    def llama_cpp() -> SamplerConfig:
+        """llama.cpp's default chain."""
+        return _bundled("llama_cpp")
+
+    @staticmethod
+    def temperature(temperature: float) -> SamplerConfig:
+        """The default, with this temperature."""
+        return _default_with("temperature", temperature)
+
+    @staticmethod
+    def top_k(top_k: int) -> SamplerConfig:
+        """The default, with this top-k."""
+        return _default_with("top_k", top_k)
+
+    @staticmethod
+    def top_p(top_p: float) -> SamplerConfig:
+        """The default, with this top-p."""
+        return _default_with("top_p", top_p)
+
+    @staticmethod
+    def constrain_with_json_schema(schema: Any, **options: Any) -> SamplerConfig:
+        """The default, allowing only JSON that is valid for a schema or a Python type."""
+        return _bundled("default").to_builder().constrain_with_json_schema(schema, **options).build()
+
+    @staticmethod
+    def constrain_with_regex(pattern: str, **options: Any) -> SamplerConfig:
+        """The default, allowing only texts that match `pattern` in full."""
+        return _bundled("default").to_builder().constrain_with_regex(pattern, **options).build()
+
+    @staticmethod
+    def constrain_with_grammar(grammar: str, **options: Any) -> SamplerConfig:
+        """The default, allowing only texts of a Lark or GBNF grammar."""
+        return _bundled("default").to_builder().constrain_with_grammar(grammar, **options).build()
+
+    @staticmethod
+    def grammar(grammar: str, **options: Any) -> SamplerConfig:
+        """Deprecated: use `constrain_with_grammar`."""
+        warnings.warn("grammar is deprecated: use constrain_with_grammar.", DeprecationWarning, stacklevel=2)
+        return SamplerPresets.constrain_with_grammar(grammar, **options)

@@ -1,0 +1,268 @@
+"""Steps that discourage repetition by counting tokens and n-grams in the history.
+
+Counts change by a constant amount of work for each token that enters or leaves the window.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from nobody_sampler.masking.mask import Ids
+from nobody_sampler.steps.base import ProcessorPriority, Rule, ShiftStep, Tracker
+from nobody_sampler.steps.candidates import LARGEST, Candidates, Floats, Offsets, saturated
+from nobody_sampler.steps.model import Count, Length, NonNegative, Number, Positive, Window
+from nobody_sampler.steps.pick import Pick, Setting
+from nobody_sampler.steps.processors import SamplingContext
+
+LastN = Annotated[Window, Field(description="How many of the last tokens count; -1 is all, 0 is off.")]
+
+
+class RepetitionStep(ShiftStep):
+    """A step that works against repetition."""
+
+    priority = ProcessorPriority.HIGH
+
+
+class Penalties(RepetitionStep):
+    """Lower the logit of each token that occurs `c ≥ 1` times in the window.
+
+    1. With `r = penalty_repeat`, or `penalty_repeat^c` in the mode `per_occurrence`: `z ← z / r` if
+       `z > 0`, else `z ← z·r`.
+    2. `z ← z - c·penalty_freq - penalty_present`.
+
+    For `z = [4, -1, 2]`, the history `[0, 0, 1]` and penalties of 2, 0.5 and 0.25, `once` gives
+    `[0.75, -2.75, 2]` and `per_occurrence` gives `[-0.25, -2.75, 2]`.
+    """
+
+    name = "penalties"
+    aliases: ClassVar = {
+        "repeat_penalty": "penalty_repeat",
+        "repeat_last_n": "penalty_last_n",
+        "frequency_penalty": "penalty_freq",
+        "presence_penalty": "penalty_present",
+    }
+
+    penalty_repeat: Positive = Field(default=1.0, description="Scales a repeated token's logit; 1 is off.")
+    penalty_last_n: LastN = 64
+    penalty_freq: Number = Field(default=0.0, description="Taken off for each occurrence; 0 is off.")
+    penalty_present: Number = Field(default=0.0, description="Taken off once; 0 is off.")
+    repeat_mode: Literal["once", "per_occurrence"] = Field(
+        default="once", description="once as in llama.cpp, or per_occurrence as in Metrale and Ferrum."
+    )
+
+    @property
+    def is_off(self) -> bool:
+        neutral = (self.penalty_repeat, self.penalty_freq, self.penalty_present) == (1, 0, 0)
+        return neutral or self.penalty_last_n == 0
+
+    def start(self, setting: Setting) -> Rule:
+        return _TokenCounts(self)
+
+    def penalised(self, logits: Floats, counts: Ids) -> Floats:
+        """The rule, for finite logits and each one's count, which may be 0."""
+        seen = counts > 0
+        with np.errstate(over="ignore"):
+            if self.penalty_repeat != 1:
+                ratio = self.penalty_repeat ** (seen if self.repeat_mode == "once" else counts)
+                ratio = np.minimum(np.maximum(ratio, 1e-300), 1e300)  # a logit of 0 must stay 0
+                logits = saturated(np.where(logits > 0, logits / ratio, logits * ratio))
+            if self.penalty_freq or self.penalty_present:
+                logits = saturated(logits - counts * self.penalty_freq - seen * self.penalty_present)
+        return logits
+
+
+class _TokenCounts(Tracker):
+    """How often each token is in the window. It is its own edit, so a pick looks up only its head."""
+
+    def __init__(self, step: Penalties) -> None:
+        super().__init__()
+        self._step = step
+        self._window = step.penalty_last_n
+        self.raises = step.penalty_repeat < 1 or step.penalty_freq < 0 or step.penalty_present < 0
+        self._counts: Ids = np.zeros(1, np.intp)  # by id; the last entry stays 0, for all the ids past it
+        self._slots: dict[int, int] = {}  # where each token that is in the window stands in `_distinct`
+        self._distinct: Ids = np.zeros(64, np.intp)
+
+    @property
+    def ids(self) -> Ids:
+        return self._distinct[: len(self._slots)]
+
+    def __call__(self, ids: Ids, logits: Floats) -> Floats:
+        return self._step.penalised(logits, self._counts.take(ids, mode="clip"))
+
+    def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
+        return candidates.edited(self) if self._slots else candidates
+
+    def push(self, token: int) -> None:
+        super().push(token)
+        self._enter(token)
+        if 0 < self._window < len(self.history):
+            self._leave(self.history[-self._window - 1])
+
+    def pop(self) -> None:
+        if 0 < self._window < len(self.history):
+            self._enter(self.history[-self._window - 1])
+        self._leave(self.history.pop())
+
+    def _enter(self, token: int) -> None:
+        if token not in self._slots:
+            if token + 1 >= len(self._counts):
+                self._counts = np.pad(self._counts, (0, token + 2))
+            if len(self._slots) == len(self._distinct):
+                self._distinct = np.pad(self._distinct, (0, len(self._distinct)))
+            self._distinct[len(self._slots)] = token
+            self._slots[token] = len(self._slots)
+        self._counts[token] += 1
+
+    def _leave(self, token: int) -> None:
+        self._counts[token] -= 1
+        if not self._counts[token]:
+            slot = self._slots.pop(token)
+            last = self._distinct.item(len(self._slots))
+            if last != token:
+                self._distinct[slot] = last
+                self._slots[last] = slot
+
+
+class RepetitionPenaltyProcessor(RepetitionStep):
+    """Ferrum's processor: `penalties(penalty, penalty_last_n=-1, repeat_mode="per_occurrence")`."""
+
+    name = "repetition_penalty"
+
+    penalty: Positive = Field(description="Scales a token's logit once for each occurrence; 1 is off.")
+
+    if TYPE_CHECKING:
+
+        def __init__(self, penalty: float) -> None: ...
+
+    @property
+    def is_off(self) -> bool:
+        return self.penalty == 1
+
+    def as_penalties(self) -> Penalties:
+        """The same rule as the more general step."""
+        return Penalties(penalty_repeat=self.penalty, penalty_last_n=-1, repeat_mode="per_occurrence")
+
+    def start(self, setting: Setting) -> Rule:
+        return self.as_penalties().start(setting)
+
+    def process(self, ctx: SamplingContext) -> None:
+        """Apply the rule to `ctx.logits`, for use from within another processor."""
+        frequencies = ctx.token_frequencies
+        ids = [token for token in frequencies if token < ctx.vocab_size and ctx.logits[token] > -np.inf]
+        counts = np.array([frequencies[token] for token in ids], np.intp)
+        ctx.logits[ids] = self.as_penalties().penalised(ctx.logits[ids].astype(np.float64), counts)
+
+
+class _NgramCounts(Tracker):
+    """For the n-grams of some sizes in a window: how often each token has followed each start."""
+
+    def __init__(self, sizes: tuple[int, ...], window: int | None) -> None:
+        super().__init__()
+        self._sizes = tuple(size for size in sizes if window is None or size <= window)
+        self._window = window
+        self._followers: dict[bytes, dict[int, int]] = {}
+
+    def followers(self, size: int) -> dict[int, int]:
+        """The tokens that would complete an n-gram of this size again, with how often it has occurred."""
+        start = len(self.history) - size + 1
+        return self._followers.get(self.history[start:].tobytes(), {}) if start > 0 else {}
+
+    def push(self, token: int) -> None:
+        super().push(token)
+        self._slide(1)
+
+    def pop(self) -> None:
+        self._slide(-1)
+        super().pop()
+
+    def fork(self) -> Self:
+        twin = super().fork()
+        twin._followers = {start: counts.copy() for start, counts in self._followers.items()}
+        return twin
+
+    def _slide(self, direction: int) -> None:
+        """Count the n-grams that the last token ends and discount those that it pushed out, or undo that."""
+        length = len(self.history)
+        for size in self._sizes:
+            if length >= size:
+                self._count(length - size, size, direction)
+            if self._window is not None and length > self._window:
+                self._count(length - self._window - 1, size, -direction)
+
+    def _count(self, at: int, size: int, change: int) -> None:
+        start, token = self.history[at : at + size - 1].tobytes(), self.history[at + size - 1]
+        counts = self._followers.setdefault(start, {})
+        counts[token] = counts.get(token, 0) + change
+        if not counts[token]:
+            del counts[token]
+            if not counts:
+                del self._followers[start]
+
+
+class LzPenalty(RepetitionStep):
+    """Metrale's n-gram penalty: `z[t] ← z[t] - strength·(c₃ + 2·c₄ + 3·c₅)`.
+
+    `c_g` counts the places in the window, overlaps included, where its last `g - 1` tokens are followed by
+    `t`. With fewer than 4 tokens of history the step does nothing. At strength 1, the history
+    `[1, 2, 3, 1, 2]` takes 1 from token 3. Despite its name this is not a penalty on LZ77 code length, and
+    strengths published for that do not carry over.
+    """
+
+    name = "lz_penalty"
+    aliases: ClassVar = {"lz_penalty": "strength"}
+
+    strength: NonNegative = Field(description="Taken off for each repeated 3-gram; 0 is off.")
+    window: Length = Field(default=256, description="How many of the last tokens count.")
+
+    @property
+    def is_off(self) -> bool:
+        return self.strength == 0
+
+    def start(self, setting: Setting) -> Rule:
+        return _LzCounts(self)
+
+
+class _LzCounts(_NgramCounts):
+    def __init__(self, step: LzPenalty) -> None:
+        super().__init__((3, 4, 5), step.window)
+        self._strength = min(step.strength, 2 * LARGEST)
+
+    def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
+        scores = self.followers(3).copy()  # a longer n-gram repeats only where its last three tokens do
+        if not scores or len(self.history) < 4:
+            return candidates
+        for size in (4, 5):
+            for token, count in self.followers(size).items():
+                scores[token] += (size - 2) * count
+        ids = sorted(scores)
+        amounts = [-self._strength * scores[token] for token in ids]
+        return candidates.edited(Offsets(np.array(ids), np.array(amounts), raises=False))
+
+
+class NoRepeatNgram(RepetitionStep):
+    """Ban each token that would repeat an n-gram of the history, as in transformers.
+
+    Size 1 bans every token that has occurred.
+    """
+
+    name = "no_repeat_ngram"
+    other_names = ("no_repeat_ngram_size",)
+
+    size: Count = Field(description="The length of the n-grams; 0 is off.")
+
+    @property
+    def is_off(self) -> bool:
+        return self.size == 0
+
+    def start(self, setting: Setting) -> Rule:
+        return _SeenNgrams((self.size,), None)
+
+
+class _SeenNgrams(_NgramCounts):
+    def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
+        banned = np.fromiter(self.followers(self._sizes[0]), np.intp)
+        return pick.ban(candidates, np.sort(banned), NoRepeatNgram.name)

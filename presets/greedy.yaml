@@ -1,0 +1,2 @@
+description: Always the most likely token
+terminal: greedy
