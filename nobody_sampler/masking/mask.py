@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import numpy as np
 from numpy.typing import NDArray
 
 Ids = NDArray[np.intp]
 Words = NDArray[np.int32]
+
+_SPARSE_WORDS = 512
 
 
 def word_count(size: int) -> int:
@@ -22,25 +26,81 @@ def pack(allowed: NDArray[np.bool_]) -> Words:
     return words
 
 
+def set_bits(words: Words, ids: Collection[int]) -> None:
+    packed = words.data.cast("B")
+    for token in ids:
+        packed[token >> 3] |= 1 << (token & 7)
+
+
 class TokenMask:
-    """An immutable set of token ids. Never write to the arrays that it hands out."""
+    """An immutable set of token ids. Never write to the arrays that it hands out.
 
-    __slots__ = ("_ids", "words")
+    Most masks are one that many states share, plus a few tokens; they hold no array of their own.
+    """
 
-    def __init__(self, words: Words) -> None:
-        self.words = words
+    __slots__ = ("_base", "_bytes", "_extra", "_ids", "_is_dense")
+
+    def __init__(self, words: Words, extra: Collection[int] = ()) -> None:
+        self._base = words
+        self._bytes = words.data.cast("B")
+        self._extra = extra
         self._ids: Ids | None = None
+        self._is_dense = False
+
+    def plus(self, ids: Collection[int]) -> TokenMask:
+        """This mask, with those tokens allowed too."""
+        packed = self._bytes
+        extra = [token for token in ids if not packed[token >> 3] >> (token & 7) & 1]
+        if not extra:
+            return self
+        if len(extra) > 48:
+            words = self._base.copy()
+            set_bits(words, (*self._extra, *extra))
+            return TokenMask(words)
+        return TokenMask(self._base, (*self._extra, *extra))
+
+    def own_bytes(self, shared: TokenMask) -> int:
+        """About how much memory it takes beyond the mask that it was made from."""
+        if self is shared:
+            return 0
+        return 400 + (40 * len(self._extra) if self._base is shared._base else self._base.nbytes)
+
+    def write(self, out: Words) -> None:
+        """Copy it into a contiguous row of its own size."""
+        out[:] = self._base
+        if self._extra:
+            set_bits(out, self._extra)
+
+    @property
+    def words(self) -> Words:
+        if not self._extra:
+            return self._base
+        words = np.empty_like(self._base)
+        self.write(words)
+        return words
 
     @property
     def sparse_ids(self) -> Ids | None:
         """The allowed ids, ascending, if they are few enough that gathering them is the cheap way."""
-        if self._ids is None and np.count_nonzero(self.words) <= 512:
-            self._ids = self.ids()
+        if self._ids is None and not self._is_dense:
+            words = self.words
+            if np.count_nonzero(words) > _SPARSE_WORDS:
+                self._is_dense = True
+            else:
+                used = np.flatnonzero(words != 0)
+                bits = np.flatnonzero(
+                    np.unpackbits(words[used].view(np.uint8), bitorder="little").view(np.bool_)
+                )
+                self._ids = (used[bits >> 5] << 5) + (bits & 31)
         return self._ids
+
+    def __contains__(self, token: int) -> bool:
+        in_base = token >> 3 < len(self._bytes) and self._bytes[token >> 3] >> (token & 7) & 1
+        return bool(in_base) or token in self._extra
 
     def ids(self) -> Ids:
         """The allowed ids, ascending."""
-        return np.flatnonzero(self.flags(32 * len(self.words)))
+        return np.flatnonzero(self.flags(32 * len(self._base)))
 
     def flags(self, size: int) -> NDArray[np.bool_]:
         """One flag for each of `size` ids; those past the vocabulary are false."""

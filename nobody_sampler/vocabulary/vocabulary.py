@@ -31,6 +31,8 @@ class Vocabulary:
         limits: its `max_cache_bytes` bounds the caches.
     """
 
+    _engine: object = None  # the mask engine's tables, built when a constraint first needs them
+
     def __init__(
         self,
         tokens: Iterable[bytes],
@@ -117,6 +119,15 @@ class Vocabulary:
         for token in (*self.eos_ids, *self.special_ids):
             texts[token] = b""
         return tuple(texts)
+
+    @cached_property
+    def _ids(self) -> dict[bytes, int]:
+        ids = {token: index for index, token in enumerate(self.tokens) if token}
+        return ids | {self.tokens[index]: index for index in self.special_ids if self.tokens[index]}
+
+    def id_of(self, spelling: bytes) -> int | None:
+        """The token that is spelled so, if there is one; a special token before a text token."""
+        return self._ids.get(spelling)
 
     def decode(self, ids: Iterable[int]) -> bytes:
         """The bytes of a whole reply. Ids past the last token, as in padded logits, add nothing."""

@@ -1,0 +1,1 @@
+"""The mask engine. It knows characters, bytes and tokens, and no source syntax."""

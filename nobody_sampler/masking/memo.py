@@ -1,0 +1,86 @@
+"""Tables that remember finished values, and can forget them all at any moment.
+
+Forgetting never changes a result: a value built again is equal to the old one, though no longer
+identical, which costs some sharing and nothing else. So code must never read a table and rely on
+finding the key there again, nor take "not identical" for "different".
+
+A lookup takes no lock. A value is published only when it is finished, in one dictionary operation.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import Any, Protocol
+from weakref import WeakSet
+
+
+class Forgetful(Protocol):
+    def forget(self) -> None: ...
+
+
+class Memo:
+    """A group of tables with one estimate of their size in bytes, which their users keep up.
+
+    A memo with a parent is counted and emptied with it, and dies with whatever owns it.
+    """
+
+    def __init__(self, parent: Memo | None = None) -> None:
+        self.size = 0
+        self._tables: list[dict[Any, Any]] = []
+        self._holders: list[Forgetful] = []
+        self._children: WeakSet[Memo] | None = None
+        if parent is not None:
+            with _family_lock:
+                parent._children = parent._children or WeakSet()
+                parent._children.add(self)
+
+    def table(self) -> dict[Any, Any]:
+        """A new table that `forget` empties."""
+        table: dict[Any, Any] = {}
+        self._tables.append(table)
+        return table
+
+    def hold(self, holder: Forgetful, size: int) -> None:
+        """Note an object that keeps `size` bytes of remembered values in its own attributes."""
+        self._holders.append(holder)
+        self.size += size
+
+    def children(self) -> list[Memo]:
+        with _family_lock:
+            return list(self._children or ())
+
+    def forget(self) -> None:
+        holders, self._holders = self._holders, []
+        self.size = 0
+        for table in self._tables:
+            table.clear()
+        for holder in (*holders, *self.children()):
+            holder.forget()
+
+
+class Ceiling:
+    """Empties some memos, with their children, whenever together they pass a size."""
+
+    def __init__(self, limit: int, *memos: Memo) -> None:
+        self._limit = limit
+        self._memos = memos
+        self._children_size = 0
+        self._countdown = 0
+
+    def enforce(self) -> None:
+        self._countdown -= 1
+        if self._countdown < 0:  # adding up the children takes time, so do it now and then
+            children = [child for memo in self._memos for child in memo.children()]
+            self._children_size = sum(child.size for child in children)
+            self._countdown = max(len(children), min(64, self._limit >> 20))
+        size = self._children_size
+        for memo in self._memos:
+            size += memo.size
+        if size > self._limit:
+            self._children_size = 0
+            for memo in self._memos:
+                memo.forget()
+
+
+_family_lock = threading.Lock()
+SHARED = Memo()  # languages, terminals and nodes, which depend on no vocabulary

@@ -1,0 +1,283 @@
+"""Split the tokens by a terminal: those that stay inside it, and what is left of those it can end in.
+
+    mask(threads, T) = union over (r, k) in threads of  inside(r, T) ∪ mask(threads(k), exits(r, T))
+
+`T` is a `Frontier`: a set of trie nodes, standing for whatever tokens have left below them. A split
+depends on no grammar, so it is cached on the vocabulary: string bodies, numbers and punctuation are
+paid for once, and a new schema only walks its own keys.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nobody_sampler.masking.mask import Words, pack
+from nobody_sampler.masking.memo import Memo
+from nobody_sampler.masking.sweep import Sweep, Visits
+from nobody_sampler.masking.terminals import Terminal, Unsure
+from nobody_sampler.masking.text import Counted, can_finish, fewest_characters
+from nobody_sampler.masking.whole_tokens import TokenTerminal
+from nobody_sampler.masking.words import Excluding, OneOf, unescape
+from nobody_sampler.masking.work import spend
+from nobody_sampler.vocabulary import Vocabulary
+from nobody_sampler.vocabulary.trie import Nodes, Trie
+
+_FEW = 400  # up to this many tokens are kept as ids, and more as packed bits
+_STRING_BODY = re.compile(rb'(?:[^"\\]|\\.)*(?=")', re.DOTALL)
+
+
+class Frontier:
+    """A set of trie nodes, with what is remembered about it."""
+
+    __slots__ = ("children", "closers", "nodes", "splits")
+
+    def __init__(self, nodes: tuple[int, ...]) -> None:
+        self.nodes = nodes
+        self.splits: dict[Hashable, Split] = {}
+        self.children: dict[int, list[int]] | None = None
+        self.closers: frozenset[bytes] | None = None
+
+    def forget(self) -> None:
+        self.splits = {}
+        self.children = self.closers = None
+
+
+@dataclass(slots=True, eq=False)
+class Split:
+    """The tokens inside, as `ids` or as `words`; and the exits, by the label that the terminal ends with.
+
+    `unsure` tokens may or may not be allowed. A split that is not `shared` belongs to one constraint.
+    """
+
+    ids: Sequence[int] = ()
+    words: Words | None = None
+    exits: Sequence[tuple[Hashable, Frontier]] = ()
+    unsure: Sequence[int] = ()
+    shared: bool = True
+
+
+@dataclass(slots=True)
+class _Profile:
+    """One sweep that serves every count of a `Counted`: its visits, grouped by (state, characters read)."""
+
+    nodes: Nodes
+    groups: NDArray[np.int32]
+    group_states: list[Terminal]
+    group_counts: Nodes
+    group_needs: Nodes  # the fewest characters with which the group can finish, those read included
+    group_accepts: NDArray[np.bool_]
+
+
+class Splitter:
+    """Computes and remembers the splits of one vocabulary."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.trie = Trie(vocabulary.texts)
+        self.memo = Memo()
+        self.root = Frontier((0,))
+        self._vocabulary = vocabulary
+        self._frontiers = self.memo.table()
+        self._word_walks = self.memo.table()
+        self._profiles = self.memo.table()
+
+    def split(self, terminal: Terminal, frontier: Frontier) -> Split:
+        if isinstance(terminal, OneOf):
+            return self._split_words(terminal, frontier)
+        if isinstance(terminal, Excluding):
+            return self._split_excluding(terminal, frontier)
+        split = frontier.splits.get(terminal)
+        if split is None:
+            if isinstance(terminal, Counted):
+                split = self._split_counted(terminal, frontier)
+            elif isinstance(terminal, Unsure):
+                split = self._split_unsure(terminal, frontier)
+            else:
+                split = self._split_by_sweep(terminal, frontier)
+            if isinstance(terminal, TokenTerminal) and frontier is self.root:
+                split = self._with_whole_tokens(split, terminal)
+            self._remember(frontier, terminal, split)
+        return split
+
+    def _remember(self, frontier: Frontier, key: Hashable, split: Split) -> Split:
+        if not frontier.splits:
+            self.memo.hold(frontier, 200)
+        frontier.splits[key] = split
+        self.memo.size += 120
+        return split
+
+    def _frontier(self, nodes: Iterable[int]) -> Frontier:
+        key = tuple(nodes)
+        frontier: Frontier | None = self._frontiers.get(key)
+        if frontier is None:
+            frontier = self._frontiers.setdefault(key, Frontier(key))
+            self.memo.size += 250 + 40 * len(key)
+        return frontier
+
+    def _children(self, frontier: Frontier) -> dict[int, list[int]]:
+        children = frontier.children
+        if children is None:
+            children = {}
+            nodes = self.trie.children(np.array(frontier.nodes))[0].tolist()
+            spend(len(nodes) // 8)
+            labels = self.trie.labels
+            for node in nodes:
+                children.setdefault(labels[node], []).append(node)
+            frontier.children = children
+            self.memo.hold(frontier, 300 + 100 * len(children) + 40 * len(nodes))
+        return children
+
+    def _split_by_sweep(self, terminal: Terminal, frontier: Frontier) -> Split:
+        sweep = Sweep(self.trie)
+        sweep.run(terminal, self._children(frontier))
+        if sweep.went_wide:
+            visits = sweep.arrays()
+            accepts = np.array([state.accepting for state in visits.terminals])
+            closed = all(state.closed for state in visits.terminals if state.accepting)
+            return self._split_of_nodes(visits.nodes, visits.nodes[accepts[visits.states]], closed)
+        first_child = self.trie.first_child
+        ends = {n for n, state, _ in sweep.visits if state.accepting and first_child[n] < first_child[n + 1]}
+        ids = self.trie.tokens_at([visit[0] for visit in sweep.visits])
+        self.memo.size += 200 + 40 * len(ids)
+        return Split(ids=tuple(ids), exits=((None, self._frontier(sorted(ends))),) if ends else ())
+
+    def _split_of_nodes(self, alive: Nodes, ends: Nodes, closed: bool) -> Split:
+        trie = self.trie
+        ends = np.unique(ends[trie.child_counts[ends] > 0])
+        if len(ends) and not closed:
+            # Where every token below an end is inside anyway, what follows the terminal cannot matter.
+            ranks = np.sort(trie.ranks[alive])
+            ranks = ranks[np.diff(ranks, prepend=-1) > 0]
+            last = np.searchsorted(ranks, trie.ranks[ends]) + trie.subtree_sizes[ends] - 1
+            whole = ranks.take(last, mode="clip") == trie.ranks[ends] + trie.subtree_sizes[ends] - 1
+            ends = ends[~(whole & (last < len(ranks)))]
+        exits = ((None, self._frontier(ends.tolist())),) if len(ends) else ()
+        if len(alive) <= _FEW:
+            self.memo.size += 200 + 40 * len(alive)
+            return Split(ids=tuple(trie.tokens_at(alive.tolist())), exits=exits)
+        flags = np.zeros(len(trie), np.bool_)
+        flags[alive] = True
+        words = pack(flags[trie.node_of])
+        self.memo.size += 300 + words.nbytes
+        return Split(words=words, exits=exits)
+
+    def _with_whole_tokens(self, split: Split, terminal: TokenTerminal) -> Split:
+        flags = np.zeros(len(self._vocabulary), np.bool_)
+        flags[[*split.ids, *terminal.whole_tokens(self._vocabulary)]] = True
+        words = pack(flags) if split.words is None else pack(flags) | split.words
+        self.memo.size += words.nbytes
+        return Split(words=words, exits=split.exits)
+
+    def _split_unsure(self, terminal: Unsure, frontier: Frontier) -> Split:
+        children = self._children(frontier)
+        nodes = [node for byte in terminal.first_bytes for node in children.get(byte, ())]
+        unsure = [token for node in nodes for token in self.trie.tokens_under(node)]
+        self.memo.size += 40 * len(unsure)
+        return Split(unsure=unsure)
+
+    def _split_counted(self, terminal: Counted, frontier: Frontier) -> Split:
+        profile = self._profile(terminal.base, frontier)
+        low, high = terminal.low, terminal.high
+        alive = np.ones(len(profile.group_needs), np.bool_) if high is None else profile.group_needs <= high
+        if low:
+            for group in np.flatnonzero(alive & (profile.group_needs < low)).tolist():
+                count = int(profile.group_counts[group])
+                left = None if high is None else high - count
+                alive[group] = can_finish(profile.group_states[group], max(low - count, 0), left)
+        ending = alive & profile.group_accepts & (profile.group_counts >= low)
+        key = (terminal.base, alive.tobytes(), ending.tobytes())  # most counts come to the same thing
+        split = frontier.splits.get(key)
+        if split is None:
+            spend(len(profile.nodes) // 100)
+            closed = all(profile.group_states[group].closed for group in np.flatnonzero(ending).tolist())
+            nodes, groups = profile.nodes, profile.groups
+            split = self._split_of_nodes(nodes[alive.take(groups)], nodes[ending.take(groups)], closed)
+            self.memo.size += 2 * len(alive)
+            self._remember(frontier, key, split)
+        return split
+
+    def _profile(self, base: Terminal, frontier: Frontier) -> _Profile:
+        profile: _Profile | None = self._profiles.get((base, frontier))
+        if profile is None:
+            sweep = Sweep(self.trie, counting=True)
+            sweep.run(base, self._children(frontier))
+            profile = self._profiles[base, frontier] = _profile_of(sweep.arrays(), self.trie.longest + 1)
+            self.memo.size += 1000 + 12 * len(profile.nodes) + 30 * len(profile.group_states)
+        return profile
+
+    def _split_words(self, terminal: OneOf, frontier: Frontier) -> Split:
+        ids: list[int] = []
+        exits = []
+        depth, walks = terminal.depth, self._word_walks
+        spend(len(terminal.words))
+        for word in terminal.words:
+            key = (word[depth:], frontier)
+            prefixes, rest = walks.get(key) or self._walk_word(*key)
+            ids += prefixes
+            if rest is not None:
+                exits.append((terminal.labels.get(word), rest))
+        return Split(ids, None, exits, (), False)
+
+    def _walk_word(self, word: bytes, frontier: Frontier) -> tuple[tuple[int, ...], Frontier | None]:
+        labels, first_child = self.trie.labels, self.trie.first_child
+        path, ends = [], []
+        for node in self._children(frontier).get(word[0], ()):
+            path.append(node)
+            for byte in word[1:]:
+                node = labels.find(byte, first_child[node], first_child[node + 1])
+                if node < 0:
+                    break
+                path.append(node)
+            else:
+                if first_child[node] < first_child[node + 1]:
+                    ends.append(node)
+        walk = tuple(self.trie.tokens_at(path)), self._frontier(ends) if ends else None
+        self._word_walks[word, frontier] = walk
+        self.memo.size += 300 + len(word) + 30 * len(path)
+        return walk
+
+    def _split_excluding(self, terminal: Excluding, frontier: Frontier) -> Split:
+        """Its base's split, unless some token would close one of the excluded words."""
+        if terminal.escape or not terminal.exclusion.roomy:
+            split = self._split_by_sweep(terminal, frontier)
+            split.shared = False
+            return split
+        closed_words = terminal.exclusion.endings(terminal.prefix, self._closers(frontier))
+        if not closed_words:
+            return self.split(terminal.base, frontier)
+        key = (terminal.base, closed_words)
+        return frontier.splits.get(key) or self._remember(
+            frontier, key, self._split_by_sweep(terminal, frontier)
+        )
+
+    def _closers(self, frontier: Frontier) -> frozenset[bytes]:
+        """The decoded texts that a token can add to a JSON string before it closes it."""
+        closers = frontier.closers
+        if closers is None:
+            texts = self._vocabulary.texts
+            rests: list[bytes] = []
+            for node in frontier.nodes:
+                depth = self.trie.depth(node)
+                rests += [texts[token][depth:] for token in self.trie.tokens_under(node)] if node else texts
+            bodies = (_STRING_BODY.match(rest) for rest in rests if b'"' in rest)
+            closers = frontier.closers = frozenset(unescape(body[0]) for body in bodies if body)
+            self.memo.hold(frontier, 300 + 100 * len(closers))
+        return closers
+
+
+def _profile_of(visits: Visits, stride: int) -> _Profile:
+    keys = visits.states * stride + visits.counts
+    used = np.flatnonzero(np.bincount(keys))
+    numbers = np.zeros(len(visits.terminals) * stride, np.int32)
+    numbers[used] = np.arange(len(used))
+    states, counts = np.divmod(used, stride)
+    fewest = np.array([fewest_characters(terminal) for terminal in visits.terminals], np.intp)
+    accepts = np.array([terminal.accepting for terminal in visits.terminals], np.bool_)
+    group_states = [visits.terminals[state] for state in states.tolist()]
+    return _Profile(
+        visits.nodes, numbers[keys], group_states, counts, counts + fewest[states], accepts[states]
+    )
