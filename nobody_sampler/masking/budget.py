@@ -65,8 +65,12 @@ class Budget:
 
     def fits(self, token: int) -> bool:
         """Can the text still be finished in time after this allowed text token?"""
-        after = self.after(token)
-        return len(after._route or ()) <= after.left
+        return self.after(token).on_track
+
+    @property
+    def on_track(self) -> bool:
+        """Does a known route still fit? It does as long as every token `fits`."""
+        return len(self._route or ()) <= self.left
 
     def closing_token(self) -> int | None:
         """The first token of the known route; None when the text is complete."""
