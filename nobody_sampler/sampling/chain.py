@@ -14,18 +14,19 @@ import secrets
 from collections.abc import Iterable, Mapping
 from time import perf_counter
 from types import EllipsisType, MappingProxyType
-from typing import Any, NamedTuple, Self, TextIO
+from typing import Any, Self, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nobody_sampler.constraints import Constraint
 from nobody_sampler.errors import ConfigError, LogitsError, TokenRejectedError
 from nobody_sampler.masking.mask import TokenMask
 from nobody_sampler.sampling.guide import FinishReason, Guide, without
 from nobody_sampler.sampling.logits import logits_row
 from nobody_sampler.sampling.options import DEFAULT_SEED, ChainOptions, Part
 from nobody_sampler.sampling.reports import Perf, Reporter, StepReport
-from nobody_sampler.sampling.stages import Stages, check_ids
+from nobody_sampler.sampling.sequence import Offer, Sequence
 from nobody_sampler.sampling.transcript import Transcript
 from nobody_sampler.steps.base import Step, Terminal
 from nobody_sampler.steps.candidates import Candidates, Floats
@@ -36,22 +37,6 @@ from nobody_sampler.steps.processors import name_of
 from nobody_sampler.vocabulary import Vocabulary
 
 _TRIES = 8  # picks that the token budget may refuse at one position before it takes its own way out
-
-
-class _Offer(NamedTuple):
-    """The last pick, which counts only if its token is the next one accepted."""
-
-    token: int
-    terminal_state: float
-    steered: bool
-
-
-class _Position(NamedTuple):
-    """What to go back to when a generated token is rolled back."""
-
-    history_length: int
-    highest_id: int
-    finish_reason: FinishReason | None
 
 
 def _whole_number(value: Any, least: int, most: int, place: str, remedy: str) -> int:
@@ -97,56 +82,51 @@ class SamplerChain:
         )
         end_ids = (*(vocabulary.eos_ids if vocabulary else ()), *self._options.stop_token_ids)
         self._setting = Setting(vocabulary, tuple(dict.fromkeys(end_ids)))
-        check_ids(self._options.stop_token_ids, self._setting, "stop_token_ids")
+        self._setting.check_ids(self._options.stop_token_ids, "stop_token_ids")
         if self._options.stop_strings:
-            self._setting.needed_vocabulary("to find stop_strings in the text")
+            self._setting.needed_vocabulary("to find stop_strings in the text", "stop_strings")
         self._is_timed = not no_perf
         self._perf = Perf()
         self._stream = 0
         self._width = 0  # of the last logits that were sampled from
-        self._live: Stages | None = Stages(self._setting)
-        self.reset()
+        self._unless_freed: Sequence | None = Sequence(self._setting, self._options)
+        self._reseed(seed, None)
 
     # The parts
 
-    @property
-    def _stages(self) -> Stages:
-        return self._live or self._check_not_freed()
-
-    def _check_not_freed(self) -> Stages:
-        if self._live is None:
+    def _sequence(self) -> Sequence:
+        if self._unless_freed is None:
             raise ConfigError("This chain has been freed.", place="chain", remedy="Compile a new one.")
-        return self._live
+        return self._unless_freed
 
     def add(self, step: Part) -> Self:
         """Append a step, a processor or a constraint. It starts with no history.
 
         A constraint runs before all the shift steps, wherever it was added.
         """
-        stages, limit = self._stages, self._options.max_tokens
-        self._options.check_addition(stages.parts, step, "add")
-        stages.add(step, None if limit is None else max(limit - len(self._positions), 0))
-        self._offer = None
+        sequence = self._sequence()
+        self._options.check_addition(sequence.parts, step, "add")
+        sequence.add(step)
         return self
 
     def remove(self, index: int) -> Part:
         """Take out and return what was added at `index`, from 0. The other parts keep their state."""
-        stages = self._stages
-        remedy = f"The chain has {len(stages.parts)} part(s), counted from 0."
-        part = stages.remove(_whole_number(index, 0, len(stages.parts) - 1, "index", remedy))
-        self._offer = None
-        return part
+        sequence = self._sequence()
+        remedy = f"The chain has {len(sequence.parts)} part(s), counted from 0."
+        return sequence.remove(_whole_number(index, 0, len(sequence.parts) - 1, "index", remedy))
 
     def processor_names(self) -> list[str]:
         """The names of the shift steps and processors, in the order that they run."""
-        return self._stages.shift_names()
+        return [
+            name_of(part) for part in self._sequence().parts if not isinstance(part, Terminal | Constraint)
+        ]
 
     def free(self) -> None:
         """Release the parts. Any later use, other than this, is an error."""
-        self._live = self._transcript = None
+        self._unless_freed = None
 
     def __enter__(self) -> Self:
-        self._check_not_freed()
+        self._sequence()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -160,24 +140,24 @@ class SamplerChain:
         With `accept=False` the pick can be repeated or discarded, or passed to `accept` later.
         """
         started = perf_counter()
-        stages = self._stages
+        sequence = self._sequence()
         raw, width = self._read(logits, idx)
-        if stages.terminal is None:
+        if sequence.terminal is None:
             raise ConfigError(
                 "The chain has no terminal to pick a token.",
                 place="sample",
                 remedy="Add one, such as Dist().",
             )
-        if stages.guide is None:
-            self._offer = _Offer(*self._chosen(stages.terminal, raw, None, 0), False)
+        if sequence.guide is None:
+            offer = Offer(*self._chosen(sequence.terminal, raw, None, 0), False)
         else:
-            self._offer = self._guided(stages.terminal, raw, stages.guide)
-        self._width, token = width, self._offer.token
+            offer = self._guided(sequence.terminal, raw, sequence.guide)
+        sequence.offer, self._width = offer, width
         if self._is_timed:
             self._perf.apply_ms += 1000 * (perf_counter() - started)
         if accept:
-            self._advance(token)
-        return token
+            self._push(sequence, offer.token)
+        return offer.token
 
     def apply(self, logits: Any, idx: int = -1, *, best: int | None = None) -> NDArray[np.float32]:
         """The logits after the constraint and the shift steps, `-inf` where dropped. Changes nothing.
@@ -185,7 +165,7 @@ class SamplerChain:
         For a beam search, `best=n` keeps those of the best `n` tokens that let a constrained text finish
         within `max_tokens`, and if any does not, a token that does.
         """
-        guide = self._stages.guide
+        guide = self._sequence().guide
         raw, width = self._read(logits, idx)
         candidates, _ = self._shifted(raw, self._mask(), 0)
         if best is None:
@@ -200,7 +180,7 @@ class SamplerChain:
 
     def explain(self, logits: Any, idx: int = -1, *, leading: int = 10) -> list[StepReport]:
         """Report on the logits and on what each part leaves of them. Changes nothing."""
-        stages = self._stages
+        sequence = self._sequence()
         raw, _ = self._read(logits, idx)
         leading = _whole_number(leading, 1, MAX_TOKEN_COUNT, "leading", "Say how many tokens to list.")
         original = candidates_of(raw).listed()
@@ -208,15 +188,15 @@ class SamplerChain:
         reports = [reporter.report("logits", "logits", original)]
         mask = self._mask()
         candidates, pick = self._allowed(raw, mask), self._pick(raw, mask, 0)
-        if stages.guide is not None:
+        if sequence.guide is not None:
             reports.append(
-                reporter.report("constraint", f"constraint({stages.guide.constraint.kind})", candidates)
+                reporter.report("constraint", f"constraint({sequence.guide.constraint.kind})", candidates)
             )
-        for part, runner in stages.all:
+        for part, runner in sequence.stages:
             if isinstance(runner, Guide):
                 continue
             if isinstance(part, Terminal):
-                candidates = part.distribution(candidates, stages.terminal_states[-1], len(raw))
+                candidates = part.distribution(candidates, sequence.terminal_states[-1], len(raw))
             elif runner is not None:
                 candidates = runner.apply(candidates, pick)
             name = name_of(part)
@@ -229,7 +209,7 @@ class SamplerChain:
         width = len(raw)
         if vocabulary is not None:
             return raw[: len(vocabulary.tokens)], width
-        if (highest := max(self._highest_id, self._stages.highest_id)) >= width:
+        if (highest := self._sequence().highest_id) >= width:
             raise LogitsError(
                 f"The history or the settings name token {highest}, and there are only {width:,} logits.",
                 place="logits",
@@ -238,7 +218,7 @@ class SamplerChain:
         return raw, width
 
     def _mask(self) -> TokenMask | None:
-        guide = self._stages.guide
+        guide = self._sequence().guide
         if guide is not None and guide.finish_reason is not None:
             raise ConfigError(
                 f"The constrained text is over ({guide.finish_reason}), so no token can follow.",
@@ -259,14 +239,16 @@ class SamplerChain:
         return candidates
 
     def _pick(self, raw: Floats, mask: TokenMask | None, attempt: int) -> Pick:
-        return Pick(self._seed, self._stream, len(self._positions), attempt, len(raw), mask, self._settings)
+        return Pick(
+            self._seed, self._stream, self._sequence().generated, attempt, len(raw), mask, self._settings
+        )
 
     def _settings(self) -> Mapping[str, Any]:
-        return MappingProxyType(self._options.as_data(self._stages.parts))
+        return MappingProxyType(self._options.as_data(self._sequence().parts))
 
     def _shifted(self, raw: Floats, mask: TokenMask | None, attempt: int) -> tuple[Candidates, Pick]:
         candidates, pick = self._allowed(raw, mask), self._pick(raw, mask, attempt)
-        for rule in self._stages.rules:
+        for rule in self._sequence().rules:
             candidates = rule.apply(candidates, pick)
         return candidates, pick
 
@@ -274,23 +256,23 @@ class SamplerChain:
         self, terminal: Terminal, raw: Floats, mask: TokenMask | None, attempt: int
     ) -> tuple[int, float]:
         candidates, pick = self._shifted(raw, mask, attempt)
-        return terminal.choose(candidates, self._stages.terminal_states[-1], pick)
+        return terminal.choose(candidates, self._sequence().terminal_states[-1], pick)
 
-    def _guided(self, terminal: Terminal, raw: Floats, guide: Guide) -> _Offer:
+    def _guided(self, terminal: Terminal, raw: Floats, guide: Guide) -> Offer:
         """Pick until the token fits the budget. All steps run again: a cut may have hidden a way out."""
         mask = self._mask()
         assert mask is not None
         for attempt in range(_TRIES):
             token, state = self._chosen(terminal, raw, mask, attempt)
             if guide.fits(token):
-                return _Offer(token, state, attempt > 0)
+                return Offer(token, state, attempt > 0)
             mask = without(mask, token)
             if candidates_of(raw, mask).peak() == -math.inf:
                 break
         way_out = guide.way_out()
         live = candidates_of(raw, way_out)
         token = live.best() if live.peak() > -math.inf else int(way_out.ids()[0])
-        return _Offer(token, self._stages.terminal_states[-1], True)
+        return Offer(token, self._sequence().terminal_states[-1], True)
 
     # The sequence
 
@@ -301,8 +283,7 @@ class SamplerChain:
         `"stop"`: an end token, a stop id or a stop string came. `"length"`: `max_tokens` cut the text off.
         `"closed"`: the constrained text is valid, but `max_tokens` steered its ending.
         """
-        guide = self._stages.guide
-        return self._finish_reason if guide is None else guide.finish_reason
+        return self._sequence().finish_reason
 
     @property
     def text(self) -> str:
@@ -316,9 +297,10 @@ class SamplerChain:
         return transcript.text() if self.finish_reason else transcript.settled_text()
 
     def _needed_transcript(self) -> Transcript:
-        self._stages.setting.needed_vocabulary("to turn tokens into text")
-        assert self._transcript is not None
-        return self._transcript
+        transcript = self._sequence().transcript
+        self._setting.needed_vocabulary("to turn tokens into text", "text")
+        assert transcript is not None
+        return transcript
 
     def accept(self, token: int, *, generated: bool = True) -> None:
         """Go on with a token that was chosen elsewhere, or by `sample(accept=False)`.
@@ -327,12 +309,12 @@ class SamplerChain:
         """
         (token,) = self._checked_tokens([token], "token")
         if generated:
-            self._advance(token)
+            self._push(self._sequence(), token)
         else:
-            self._remember(token)
+            self._sequence().feed(token)
 
     def _checked_tokens(self, tokens: Any, place: str) -> list[int]:
-        vocabulary = self._stages.setting.vocabulary
+        vocabulary = self._setting.vocabulary
         size = max(len(vocabulary or ()), self._width) or MAX_TOKEN_COUNT
         try:
             tokens = tokens.tolist() if hasattr(tokens, "tolist") else list(tokens)
@@ -348,57 +330,19 @@ class SamplerChain:
         remedy = f"Give {'an id' if place == 'token' else 'a flat list of ids'} from 0 to {size - 1}."
         raise TokenRejectedError(f"{shown(fault)} is not a token id.", place=place, remedy=remedy)
 
-    def _remember(self, token: int) -> None:
-        for tracker in self._stages.trackers:
-            tracker.push(token)
-        self._history_length += 1
-        if token > self._highest_id:
-            self._highest_id = token
-
-    def _advance(self, token: int) -> None:
+    def _push(self, sequence: Sequence, token: int) -> None:
         started = perf_counter()
-        stages, offer = self._stages, self._offer
-        if offer is not None and offer.token != token:
-            offer = None
-        if stages.guide is not None:  # first, as only this can refuse
-            stages.guide.push(token, steered=offer is not None and offer.steered)
-        self._offer = None
-        self._positions.append(_Position(self._history_length, self._highest_id, self._finish_reason))
-        self._remember(token)
-        if stages.terminal is not None:
-            stages.terminal_states.append(
-                stages.terminal_states[-1] if offer is None else offer.terminal_state
-            )
-        stops = token in self._setting.end_ids
-        if self._transcript is not None:
-            marker = None if stages.guide is None else stages.guide.constraint.after
-            stops |= self._transcript.push(None if stops or self._finish_reason else token, marker)
-        if (
-            stages.guide is None
-            and self._finish_reason is None
-            and (stops or len(self._positions) == self._options.max_tokens)
-        ):
-            self._finish_reason = "stop" if stops else "length"
+        sequence.push(token)
         self._perf.accepts += 1
         if self._is_timed:
             self._perf.accept_ms += 1000 * (perf_counter() - started)
 
     def rollback(self, n: int = 1) -> None:
         """Undo the last `n` generated tokens, and any prompt tokens that were fed after the first of them."""
-        stages = self._stages
+        sequence = self._sequence()
         remedy = "Only tokens that were generated since the last reset can be rolled back."
-        for _ in range(_whole_number(n, 0, len(self._positions), "n", remedy)):
-            length, self._highest_id, self._finish_reason = self._positions.pop()
-            for tracker in stages.trackers:
-                for _ in range(min(self._history_length - length, len(tracker.history))):
-                    tracker.pop()
-            self._history_length, self._offer = length, None
-            if len(stages.terminal_states) > 1:
-                stages.terminal_states.pop()
-            if stages.guide is not None:
-                stages.guide.pop()
-            if self._transcript is not None:
-                self._transcript.pop()
+        for _ in range(_whole_number(n, 0, sequence.generated, "n", remedy)):
+            sequence.pop()
 
     def reset(
         self, prompt: Iterable[int] = (), *, seed: int | EllipsisType | None = ..., stream: int | None = None
@@ -410,26 +354,18 @@ class SamplerChain:
             stream: likewise the random stream, from 0. Give each row of a batch its own.
         """
         tokens = self._checked_tokens(prompt, "prompt")
-        stages = Stages(self._setting)
-        for part in self._stages.parts:
-            stages.add(part, self._options.max_tokens)
-        self._reseed(self._options.seed if seed is ... else seed, stream)
-        self._live = stages
-        vocabulary = self._setting.vocabulary
-        self._transcript = None if vocabulary is None else Transcript(vocabulary, self._options.stop_strings)
-        self._positions: list[_Position] = []
-        self._history_length = self._highest_id = 0
-        self._finish_reason: FinishReason | None = None
-        self._offer: _Offer | None = None
+        sequence = Sequence(self._setting, self._options)
+        for part in self._sequence().parts:
+            sequence.add(part)
         for token in tokens:
-            self._remember(token)
+            sequence.feed(token)
+        self._reseed(self._options.seed if seed is ... else seed, stream)
+        self._unless_freed = sequence
 
     def fork(self, *, seed: int | EllipsisType | None = ..., stream: int | None = None) -> Self:
         """An independent chain in the same state. With no new seed or stream it goes on as this one does."""
         twin = copy.copy(self)
-        twin._live = self._stages.fork()
-        twin._transcript = None if self._transcript is None else self._transcript.fork()
-        twin._positions, twin._perf = self._positions.copy(), self.perf
+        twin._unless_freed, twin._perf = self._sequence().fork(), self.perf
         twin._reseed(seed, stream)
         return twin
 
@@ -447,7 +383,7 @@ class SamplerChain:
     @property
     def perf(self) -> Perf:
         """A copy of the counters."""
-        self._check_not_freed()
+        self._sequence()
         return dataclasses.replace(self._perf)
 
     def print_perf(self, file: TextIO | None = None) -> None:
@@ -456,5 +392,5 @@ class SamplerChain:
 
     def reset_perf(self) -> None:
         """Set the counters to 0."""
-        self._check_not_freed()
+        self._sequence()
         self._perf = Perf()

@@ -37,7 +37,7 @@ class Guide:
     """One sequence's matcher, with the budget at each position so that a rollback is a pop."""
 
     def __init__(self, constraint: Constraint, setting: Setting, max_tokens: int | None) -> None:
-        vocabulary = setting.needed_vocabulary("to turn a constraint into allowed tokens")
+        vocabulary = setting.needed_vocabulary("to turn a constraint into allowed tokens", "constraint")
         stop_ids = tuple(token for token in setting.end_ids if token not in vocabulary.eos_ids)
         self.constraint = constraint
         self._size = len(vocabulary)

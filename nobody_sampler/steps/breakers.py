@@ -43,7 +43,7 @@ class Breakers:
         texts = list(dict.fromkeys(encoded))[:_MOST_STRINGS]
         if texts:
             vocabulary = setting.needed_vocabulary(
-                "to find the tokens of dry's seq_breakers", ", or give the breakers as token ids"
+                "to find the tokens of dry's seq_breakers", other_way=", or give the breakers as token ids"
             )
             self._spellings = vocabulary.tokens
             singles.update(*(_tokens_containing(vocabulary, text) for text in texts))

@@ -32,12 +32,21 @@ class Setting:
     vocabulary: Vocabulary | None
     end_ids: tuple[int, ...]  # the vocabulary's end tokens, then the stop ids
 
-    def needed_vocabulary(self, purpose: str, other_way: str = "") -> Vocabulary:
+    def needed_vocabulary(self, purpose: str, place: str = "", other_way: str = "") -> Vocabulary:
         """The vocabulary, or an error that says why one is needed."""
         if self.vocabulary is None:
             remedy = f"Pass one, as in config.compile(Vocabulary.from_pretrained(model)){other_way}."
-            raise ConfigError(f"A vocabulary is needed {purpose}.", remedy=remedy)
+            raise ConfigError(f"A vocabulary is needed {purpose}.", place=place, remedy=remedy)
         return self.vocabulary
+
+    def check_ids(self, ids: tuple[int, ...], place: str = "") -> None:
+        """Refuse settings that name a token outside the vocabulary, if that is known."""
+        if ids and self.vocabulary is not None and max(ids) >= len(self.vocabulary):
+            raise ConfigError(
+                f"Token {max(ids)} is outside the vocabulary of {len(self.vocabulary):,} tokens.",
+                place=place,
+                remedy="Use the ids of this model's tokenizer.",
+            )
 
 
 class Pick:
