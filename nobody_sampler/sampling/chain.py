@@ -29,11 +29,12 @@ from nobody_sampler.sampling.reports import Perf, Reporter, StepReport
 from nobody_sampler.sampling.sequence import Offer, Sequence
 from nobody_sampler.sampling.transcript import Transcript
 from nobody_sampler.steps.base import Step, Terminal
-from nobody_sampler.steps.candidates import Candidates, Floats
+from nobody_sampler.steps.candidates import Candidates
 from nobody_sampler.steps.logits_view import candidates_of
 from nobody_sampler.steps.model import MAX_TOKEN_COUNT, shown
 from nobody_sampler.steps.pick import Pick, Setting
 from nobody_sampler.steps.processors import name_of
+from nobody_sampler.steps.weights import Floats
 from nobody_sampler.vocabulary import Vocabulary
 
 _TRIES = 8  # picks that the token budget may refuse at one position before it takes its own way out
@@ -170,7 +171,9 @@ class SamplerChain:
         candidates, _ = self._shifted(raw, self._mask(), 0)
         if best is None:
             return candidates.listed().spread(width)
-        head = candidates.top(_whole_number(best, 1, MAX_TOKEN_COUNT, "best", "Leave it out to keep all."))
+        head = candidates.top(
+            _whole_number(best, 1, MAX_TOKEN_COUNT, "best", "Leave it out to keep all.")
+        ).listed()
         shifted = head.spread(width)
         if guide is not None and (late := [token for token in head.ids.tolist() if not guide.fits(token)]):
             shifted[late] = -np.inf

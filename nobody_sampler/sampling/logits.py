@@ -8,14 +8,24 @@ from typing import Any
 import numpy as np
 
 from nobody_sampler.errors import LogitsError
-from nobody_sampler.steps.candidates import Floats, saturated
+from nobody_sampler.steps.candidates import saturated
 from nobody_sampler.steps.model import shown
+from nobody_sampler.steps.weights import Floats
 
+_FLOAT32 = np.dtype(np.float32)
 _REMEDY = "Pass one float for each token, or rows of them: a list, a NumPy array or a torch tensor."
 
 
 def logits_row(logits: Any, index: int) -> Floats:
     """Row `index` as contiguous float32 or float64. It may be the caller's own memory: only read it."""
+    if (
+        type(logits) is np.ndarray
+        and logits.dtype == _FLOAT32
+        and logits.ndim == 1
+        and index == -1
+        and len(logits)
+    ):
+        return np.ascontiguousarray(logits)
     is_tensor = hasattr(logits, "detach")  # so that torch is never imported here
     if not is_tensor:
         logits = _as_array(logits)

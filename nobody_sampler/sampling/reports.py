@@ -52,9 +52,9 @@ class Reporter:
     def report(self, name: str, label: str, candidates: Candidates) -> StepReport:
         """The report on one stage's result."""
         live = candidates.listed()
-        head = live.top(self._leading).ranked()
-        probabilities = (head.weights() / live.mass()).tolist()
-        leading = zip(head.ids.tolist(), probabilities, strict=True)
+        head = live.top(self._leading).listed()
+        order = head.rank_order()
+        leading = zip(head.ids[order].tolist(), (head.weights()[order] / live.mass()).tolist(), strict=True)
         return StepReport(
             name,
             label,

@@ -10,17 +10,21 @@ within ±`LARGEST`. Rank order is by descending logit, the lower id first among 
 from __future__ import annotations
 
 import math
+import operator
 from abc import ABC, abstractmethod
-from typing import Any, Protocol
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nobody_sampler.masking.mask import Ids
-
-Floats = NDArray[np.floating[Any]]
+from nobody_sampler.steps.weights import Cumulative, Floats
 
 LARGEST = float(np.finfo(np.float32).max)
+_FEW = 64
 _SHORT = 512  # up to this length, the number of NumPy calls matters and the length does not
 
 
@@ -67,31 +71,22 @@ class Drop:
 
 def saturated(logits: Floats) -> Floats:
     """`logits` held within float32's range, so that arithmetic never kills a token."""
-    return np.minimum(np.maximum(logits, -LARGEST), LARGEST)
-
-
-def drawn_index(weights: Floats, u: float) -> int:
-    """The first index whose cumulative weight exceeds the share `u` of the total."""
-    if len(weights) <= _SHORT:
-        cumulative = np.add.accumulate(weights, dtype=np.float64)
-        index = int(cumulative.searchsorted(u * cumulative.item(-1), "right"))
-        return index if index < len(weights) else int(weights.nonzero()[0][-1])
-    sums = block_sums(weights)  # a running sum is many times slower than a plain one
-    block = drawn_index(sums, u)
-    inside = (u * sums.sum() - sums[:block].sum()) / sums[block]
-    start = block * _SHORT
-    return start + drawn_index(weights[start : start + _SHORT], max(inside, 0.0))
-
-
-def block_sums(weights: Floats) -> Floats:
-    """The sums of consecutive blocks of `weights`, as float64."""
-    return np.add.reduceat(weights, np.arange(0, len(weights), _SHORT)).astype(np.float64)
+    if len(logits) > _SHORT:
+        return logits.clip(-LARGEST, LARGEST)
+    return np.minimum(np.maximum(logits, -LARGEST), LARGEST)  # less overhead, more for each logit
 
 
 class Candidates(ABC):
     """Live tokens with their logits `z`. `p` is the softmax of those."""
 
     __slots__ = ()
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def logit(self, token: int) -> float:
+        """The logit of one of the tokens."""
 
     @abstractmethod
     def peak(self) -> float:
@@ -118,11 +113,11 @@ class Candidates(ABC):
         """Every live token. Before the first cut this is the costly question."""
 
     @abstractmethod
-    def top(self, count: int) -> Listed:
+    def top(self, count: int) -> Candidates:
         """The first `count` tokens of the rank order, or all if there are fewer."""
 
     @abstractmethod
-    def reaching(self, floor: float) -> Listed:
+    def reaching(self, floor: float) -> Candidates:
         """The tokens with `z >= floor`, which may be none."""
 
     @abstractmethod
@@ -133,15 +128,22 @@ class Candidates(ABC):
     def edited(self, edit: Edit) -> Candidates:
         """With `edit` made."""
 
-    def above(self, floor: float, min_keep: int = 1) -> Listed:
+    def above(self, floor: float, min_keep: int = 1) -> Candidates:
         """The tokens with `z >= floor`, and no fewer than the first `min_keep`, or the first one."""
         kept = self.reaching(floor)
-        return kept if len(kept.ids) >= (min_keep or 1) else self.top(min_keep or 1)
+        return kept if len(kept) >= (min_keep or 1) else self.top(min_keep or 1)
 
-    def logit_at(self, probability: float) -> float:
-        """The logit that a token with this `p` has."""
-        weight = probability * self.mass()
+    def likelier_than(self, least: float, min_keep: int = 1) -> Candidates:
+        """Like `above`, for the tokens with `p >= least`."""
+        return self.above(self.logit_at(least * self.mass()), min_keep)
+
+    def logit_at(self, weight: float) -> float:
+        """The logit for which `exp(z - peak)` is `weight`."""
         return self.peak() + math.log(weight) if weight > 0 else -math.inf
+
+    def probability(self, token: int) -> float:
+        """The `p` of one of the tokens."""
+        return math.exp(self.logit(token) - self.peak()) / self.mass()
 
     def entropy(self) -> float:
         """`-Σ p·ln p`."""
@@ -172,12 +174,11 @@ class Listed(Candidates):
     def where(self, kept: NDArray[np.bool_]) -> Listed:
         """The tokens that `kept` flags."""
         at = kept.nonzero()[0]
-        return type(self)(self.ids[at], self.logits[at])
+        return Listed(self.ids[at], self.logits[at])
 
-    def ranked(self) -> Ranked:
-        """The same tokens in rank order."""
-        order = (-self.logits).argsort(kind="stable")
-        return Ranked(self.ids[order], self.logits[order])
+    def rank_order(self) -> Ids:
+        """The indices that put the tokens in rank order."""
+        return (-self.logits).argsort(kind="stable")
 
     def with_logits(self, logits: Floats) -> Listed:
         """The same tokens with new, finite logits."""
@@ -189,9 +190,8 @@ class Listed(Candidates):
         logits[self.ids] = self.logits
         return logits
 
-    def probability(self, token: int) -> float:
-        """The `p` of one of the tokens."""
-        return float(self.weights()[(self.ids == token).argmax()]) / self.mass()
+    def logit(self, token: int) -> float:
+        return self.logits.item(self.ids.searchsorted(token))
 
     def peak(self) -> float:
         return self.logits.item(self.logits.argmax()) if len(self.ids) else -math.inf
@@ -203,23 +203,20 @@ class Listed(Candidates):
         return float(np.add.reduce(self.weights()))
 
     def count_covering(self, share: float) -> int:
-        cumulative = np.add.accumulate(self._descending_weights())
+        cumulative = np.add.accumulate(np.sort(self.weights())[::-1])
         return int(cumulative.searchsorted(share * cumulative.item(-1))) + 1
 
-    def _descending_weights(self) -> Floats:
-        return np.sort(self.weights())[::-1]
-
     def draw(self, u: float) -> int:
-        return self.ids.item(drawn_index(self.weights(), u))
+        return self.ids.item(Cumulative(self.weights()).passing(u)[0])
 
     def listed(self) -> Listed:
         return self
 
-    def top(self, count: int) -> Listed:
+    def top(self, count: int) -> Candidates:
         size = len(self.ids)
-        if size <= _SHORT:
-            order = (-self.logits).argsort(kind="stable")[:count]
-            return Ranked(self.ids[order], self.logits[order])
+        if size <= _SHORT and min(count, size) <= _FEW:
+            order = self.rank_order()[:count]
+            return Shortlist(self.ids[order].tolist(), self.logits[order].tolist())
         if count >= size:
             return self
         last = np.partition(self.logits, size - count)[size - count]
@@ -231,8 +228,9 @@ class Listed(Candidates):
         return self.where(self.logits >= floor)
 
     def scaled(self, temperature: float) -> Listed:
-        with np.errstate(over="ignore"):
-            return self.with_logits(saturated(self.logits / temperature))
+        if temperature < 1e-200:  # even a float64 could overflow
+            return self.scaled(1e-200).scaled(temperature * 1e200)
+        return self.with_logits(saturated(self.logits / temperature))
 
     def edited(self, edit: Edit) -> Listed:
         if len(self.ids) > _SHORT + 4 * len(edit.ids):
@@ -246,32 +244,61 @@ class Listed(Candidates):
         return edited.reaching(-LARGEST) if isinstance(edit, Drop) else edited
 
 
-class Ranked(Listed):
-    """Candidates spelled out in rank order, so that a cut is a slice."""
+class Shortlist(Candidates):
+    """A few candidates in rank order, in plain lists: at this size a NumPy call costs more than its work."""
 
-    __slots__ = ()
+    __slots__ = ("_ids", "_logits")
 
-    def ranked(self) -> Ranked:
-        return self
+    def __init__(self, ids: list[int], logits: list[float]) -> None:
+        self._ids = ids
+        self._logits = logits
 
-    def with_logits(self, logits: Floats) -> Listed:
-        order = self.ids.argsort()
-        return Listed(self.ids[order], logits[order])
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def _cumulative(self, logits: Iterable[float]) -> list[float]:
+        peak = self._logits[0]
+        return list(accumulate([math.exp(logit - peak) for logit in logits]))
+
+    def logit(self, token: int) -> float:
+        return self._logits[self._ids.index(token)]
 
     def peak(self) -> float:
-        return self.logits.item(0) if len(self.ids) else -math.inf
+        return self._logits[0] if self._logits else -math.inf
 
-    def _descending_weights(self) -> Floats:
-        return self.weights()
+    def best(self) -> int:
+        return self._ids[0]
+
+    def mass(self) -> float:
+        return self._cumulative(self._logits)[-1]
+
+    def count_covering(self, share: float) -> int:
+        cumulative = self._cumulative(self._logits)
+        return bisect_left(cumulative, share * cumulative[-1]) + 1
 
     def draw(self, u: float) -> int:
-        return self.with_logits(self.logits).draw(u)
+        ids, logits = zip(*sorted(zip(self._ids, self._logits, strict=True)), strict=True)
+        cumulative = self._cumulative(logits)
+        last = bisect_left(cumulative, cumulative[-1])
+        token: int = ids[bisect_right(cumulative, u * cumulative[-1], hi=last)]
+        return token
 
-    def top(self, count: int) -> Ranked:
-        return self if count >= len(self.ids) else Ranked(self.ids[:count], self.logits[:count])
+    def listed(self) -> Listed:
+        ids = np.array(self._ids, np.intp)
+        order = ids.argsort()
+        return Listed(ids[order], np.array(self._logits)[order])
 
-    def reaching(self, floor: float) -> Ranked:
-        return self.top(int(np.count_nonzero(self.logits >= floor)))
+    def top(self, count: int) -> Shortlist:
+        return Shortlist(self._ids[:count], self._logits[:count])
+
+    def reaching(self, floor: float) -> Shortlist:
+        return self.top(bisect_right(self._logits, -floor, key=operator.neg))
+
+    def scaled(self, temperature: float) -> Candidates:
+        logits = [logit / temperature for logit in self._logits]
+        if logits[-1] > -LARGEST and logits[0] < LARGEST and temperature < LARGEST:
+            return Shortlist(self._ids, logits)
+        return self.listed().scaled(temperature)  # new ties change the rank order
 
     def edited(self, edit: Edit) -> Listed:
-        return self.with_logits(self.logits).edited(edit)
+        return self.listed().edited(edit)

@@ -103,14 +103,14 @@ class TypicalP(Filter):
         typical_gap = everyone.entropy() - math.log(mass)  # how far below the peak -ln p equals H
         size = 256
         while True:
-            head = everyone.top(size).ranked()
+            head = everyone.top(size).listed()
             gaps = peak - head.logits
             distances = np.abs(gaps - typical_gap)
-            order = distances.argsort(kind="stable")
+            order = np.lexsort((gaps, distances))
             covering = int(head.weights()[order].cumsum().searchsorted(self.typ_p * mass, "right")) + 1
             count = max(covering, self.min_keep)
             # Every token outside the head is at least as far from typical as the head's last.
-            settled = count <= len(head) and distances[order[count - 1]] <= gaps[-1] - typical_gap
+            settled = count <= len(head) and distances[order[count - 1]] <= gaps.max() - typical_gap
             if settled or size >= len(everyone):
                 kept = np.zeros(len(head), np.bool_)
                 kept[order[:count]] = True
@@ -167,11 +167,11 @@ class Xtc(Filter):
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
         if pick.coin() >= self.xtc_probability:
             return candidates
-        likely = candidates.reaching(candidates.logit_at(self.xtc_threshold))
+        likely = candidates.likelier_than(self.xtc_threshold)
         dropped = len(likely) - 1
         if dropped < 1 or len(candidates.top(dropped + self.min_keep)) < dropped + self.min_keep:
             return candidates
-        return candidates.edited(Drop(np.sort(likely.top(dropped).ids)))
+        return candidates.edited(Drop(likely.top(dropped).listed().ids))
 
 
 class TopA(Filter):
@@ -188,7 +188,7 @@ class TopA(Filter):
         return self.a == 0
 
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
-        return candidates.above(candidates.logit_at(self.a / candidates.mass() ** 2), self.min_keep)
+        return candidates.above(candidates.logit_at(self.a / candidates.mass()), self.min_keep)
 
 
 class TailFree(Filter):
@@ -232,7 +232,7 @@ class EpsilonCutoff(Filter):
         return self.epsilon == 0
 
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
-        return candidates.above(candidates.logit_at(self.epsilon), self.min_keep)
+        return candidates.likelier_than(self.epsilon, self.min_keep)
 
 
 class EtaCutoff(Filter):
@@ -251,7 +251,7 @@ class EtaCutoff(Filter):
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
         everyone = candidates.listed()
         least = min(self.epsilon, math.sqrt(self.epsilon) * math.exp(-everyone.entropy()))
-        return everyone.above(everyone.logit_at(least), self.min_keep)
+        return everyone.likelier_than(least, self.min_keep)
 
 
 class TopH(Filter):
@@ -268,8 +268,8 @@ class TopH(Filter):
     min_keep: MinKeep = 1
 
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
-        head = candidates.top(100).ranked()
+        head = candidates.top(100).listed()
         surprises = head.peak() - head.logits + math.log(head.mass())
-        entropies = (head.weights() * surprises).cumsum()
+        entropies = (head.weights() * surprises)[head.rank_order()].cumsum()
         count = int(entropies.searchsorted(self.h * entropies[-1], "right"))
         return candidates.top(max(count, self.min_keep, 1))

@@ -41,17 +41,18 @@ class _Infilling:
         self._vocabulary = vocabulary
 
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
-        ranked, end_ids = candidates.listed().ranked(), self._vocabulary.eos_ids
-        p = ranked.weights() / ranked.mass()
-        is_end = np.isin(ranked.ids, end_ids)
-        if 3 * len(ranked) * p[is_end].sum() > p[~is_end].sum():
-            return ranked.where(is_end)
-        q = np.array(_merged([self._vocabulary.texts[token] for token in ranked.ids.tolist()], p.tolist()))
+        live, end_ids = candidates.listed(), self._vocabulary.eos_ids
+        q = live.weights() / live.mass()
+        is_end = np.isin(live.ids, end_ids)
+        if 3 * len(live) * q[is_end].sum() > q[~is_end].sum():
+            return live.where(is_end)
+        order = live.rank_order()
+        q[order] = _merged([self._vocabulary.texts[token] for token in live.ids[order]], q[order].tolist())
         is_likely = ~is_end & (q >= 0.2)
         if not is_likely.any():
             return candidates if pick.forbids(end_ids[0]) else Listed(np.array(end_ids[:1]), np.ones(1))
         least = q[is_end | is_likely].sum() / (np.count_nonzero(is_likely) + 1)
-        return ranked.where(is_end | (is_likely & (q >= least)))
+        return live.where(is_end | (is_likely & (q >= least)))
 
 
 def _merged(texts: list[bytes], weights: list[float]) -> list[float]:

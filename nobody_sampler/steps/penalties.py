@@ -12,10 +12,11 @@ from pydantic import Field
 
 from nobody_sampler.masking.mask import Ids
 from nobody_sampler.steps.base import ProcessorPriority, Rule, ShiftStep, Tracker
-from nobody_sampler.steps.candidates import LARGEST, Candidates, Floats, Offsets, saturated
+from nobody_sampler.steps.candidates import LARGEST, Candidates, Offsets, saturated
 from nobody_sampler.steps.model import Count, Length, NonNegative, Number, Positive, Window
 from nobody_sampler.steps.pick import Pick, Setting
 from nobody_sampler.steps.processors import SamplingContext
+from nobody_sampler.steps.weights import Floats
 
 LastN = Annotated[Window, Field(description="How many of the last tokens count; -1 is all, 0 is off.")]
 

@@ -143,4 +143,4 @@ class Processing(Tracker):
         logits = written[before.ids].astype(np.float64)
         banned = logits == -np.inf
         after = before.with_logits(saturated(np.where(banned, before.logits, logits)))
-        return pick.ban(after, np.sort(before.ids[banned]), name)
+        return pick.ban(after, before.ids[banned], name)

@@ -44,7 +44,7 @@ class Mirostat(Terminal):
         return 2 * self.tau
 
     def choose(self, candidates: Candidates, state: float, pick: Pick) -> tuple[int, float]:
-        kept = self.distribution(candidates, state, pick.width).listed()
+        kept = self.distribution(candidates, state, pick.width)
         token = kept.draw(pick.uniform())
         moved = state - self.eta * (-math.log2(kept.probability(token)) - self.tau)
         return token, moved if math.isfinite(moved) else state
@@ -66,11 +66,11 @@ class MirostatV1(Mirostat):
     m: Annotated[int, *whole(2)] = Field(default=100, description="How many tokens `s` is estimated from.")
 
     def distribution(self, candidates: Candidates, state: float, width: int) -> Candidates:
-        head = candidates.top(self.m).ranked()
+        head = candidates.top(self.m).listed()
         if len(head) == 1:
             return head
         x = np.log1p(1 / np.arange(1, len(head)))
-        s = float(x @ -np.diff(head.logits) / (x @ x))
+        s = float(x @ np.diff(np.sort(-head.logits)) / (x @ x))
         if s == 0:
             return candidates
         log_width = math.log(width)
@@ -89,7 +89,7 @@ class MirostatV2(Mirostat):
     name = "mirostat_v2"
 
     def distribution(self, candidates: Candidates, state: float, width: int) -> Candidates:
-        return candidates.above(candidates.peak() + (math.log2(candidates.mass()) - state) * math.log(2))
+        return candidates.likelier_than(math.pow(2, -max(state, -1)))
 
 
 class AdaptiveP(Terminal):
@@ -126,4 +126,4 @@ class AdaptiveP(Terminal):
         token, _ = super().choose(candidates, state, pick)
         if self.target < 0:
             return token, state
-        return token, self.decay * state + (1 - self.decay) * candidates.listed().probability(token)
+        return token, self.decay * state + (1 - self.decay) * candidates.probability(token)
