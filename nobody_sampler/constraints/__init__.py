@@ -1,5 +1,6 @@
 """The front ends: each turns a kind of source text into a grammar for the mask engine."""
 
 from nobody_sampler.constraints.base import CompiledConstraint, Constraint
+from nobody_sampler.constraints.regex import Choice, Regex
 
-__all__ = ["CompiledConstraint", "Constraint"]
+__all__ = ["Choice", "CompiledConstraint", "Constraint", "Regex"]

@@ -29,9 +29,17 @@ _shortest = SHARED.table()
 _lengths = SHARED.table()
 
 
+def derivative(language: Language, code: int) -> Language:
+    """What may follow one character."""
+    for charset, target in language.steps():
+        if code in charset:
+            return target
+    return EMPTY
+
+
 def contains(language: Language, text: str) -> bool:
     for code in map(ord, text):
-        language = next((target for charset, target in language.steps() if code in charset), EMPTY)
+        language = derivative(language, code)
         if language is EMPTY:
             return False
     return language.nullable
