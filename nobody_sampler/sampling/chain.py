@@ -8,12 +8,10 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import math
 import operator
-import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from time import perf_counter
-from types import EllipsisType, MappingProxyType
+from types import EllipsisType
 from typing import Any, Self, TextIO
 
 import numpy as np
@@ -21,23 +19,20 @@ from numpy.typing import NDArray
 
 from nobody_sampler.constraints import Constraint
 from nobody_sampler.errors import ConfigError, LogitsError, TokenRejectedError
-from nobody_sampler.masking.mask import TokenMask
-from nobody_sampler.sampling.guide import FinishReason, Guide, without
+from nobody_sampler.sampling import picking
+from nobody_sampler.sampling.guide import FinishReason
 from nobody_sampler.sampling.logits import logits_row
 from nobody_sampler.sampling.options import DEFAULT_SEED, ChainOptions, Part
 from nobody_sampler.sampling.reports import Perf, Reporter, StepReport
-from nobody_sampler.sampling.sequence import Offer, Sequence
+from nobody_sampler.sampling.sequence import Sequence
 from nobody_sampler.sampling.transcript import Transcript
-from nobody_sampler.steps.base import Step, Terminal
-from nobody_sampler.steps.candidates import Candidates
+from nobody_sampler.steps.base import Terminal
 from nobody_sampler.steps.logits_view import candidates_of
 from nobody_sampler.steps.model import MAX_TOKEN_COUNT, shown
-from nobody_sampler.steps.pick import Pick, Setting
+from nobody_sampler.steps.pick import Setting
 from nobody_sampler.steps.processors import name_of
 from nobody_sampler.steps.weights import Floats
 from nobody_sampler.vocabulary import Vocabulary
-
-_TRIES = 8  # picks that the token budget may refuse at one position before it takes its own way out
 
 
 def _whole_number(value: Any, least: int, most: int, place: str, remedy: str) -> int:
@@ -46,6 +41,13 @@ def _whole_number(value: Any, least: int, most: int, place: str, remedy: str) ->
             f"{shown(value)} is not a whole number from {least} to {most}.", place=place, remedy=remedy
         )
     return int(value)
+
+
+def _reseed(sequence: Sequence, seed: int | EllipsisType | None, stream: int | None) -> None:
+    if stream is not None:
+        sequence.stream = _whole_number(stream, 0, 2**64 - 1, "stream", "Use the row's index.")
+    if seed is not ...:
+        sequence.take_options(ChainOptions(**dict(sequence.options) | {"seed": seed}))
 
 
 class SamplerChain:
@@ -78,20 +80,18 @@ class SamplerChain:
                 place="vocabulary",
                 remedy="Make one with Vocabulary.from_pretrained or Vocabulary.from_tokenizer.",
             )
-        self._options = ChainOptions(
+        options = ChainOptions(
             seed=seed, max_tokens=max_tokens, stop_token_ids=stop_token_ids, stop_strings=stop_strings
         )
-        end_ids = (*(vocabulary.eos_ids if vocabulary else ()), *self._options.stop_token_ids)
+        end_ids = (*(vocabulary.eos_ids if vocabulary else ()), *options.stop_token_ids)
         self._setting = Setting(vocabulary, tuple(dict.fromkeys(end_ids)))
-        self._setting.check_ids(self._options.stop_token_ids, "stop_token_ids")
-        if self._options.stop_strings:
+        self._setting.check_ids(options.stop_token_ids, "stop_token_ids")
+        if options.stop_strings:
             self._setting.needed_vocabulary("to find stop_strings in the text", "stop_strings")
         self._is_timed = not no_perf
         self._perf = Perf()
-        self._stream = 0
         self._width = 0  # of the last logits that were sampled from
-        self._unless_freed: Sequence | None = Sequence(self._setting, self._options)
-        self._reseed(seed, None)
+        self._unless_freed: Sequence | None = Sequence(self._setting, options, 0)
 
     # The parts
 
@@ -106,7 +106,7 @@ class SamplerChain:
         A constraint runs before all the shift steps, wherever it was added.
         """
         sequence = self._sequence()
-        self._options.check_addition(sequence.parts, step, "add")
+        sequence.options.check_addition(sequence.parts, step, "add")
         sequence.add(step)
         return self
 
@@ -142,18 +142,9 @@ class SamplerChain:
         """
         started = perf_counter()
         sequence = self._sequence()
-        raw, width = self._read(logits, idx)
-        if sequence.terminal is None:
-            raise ConfigError(
-                "The chain has no terminal to pick a token.",
-                place="sample",
-                remedy="Add one, such as Dist().",
-            )
-        if sequence.guide is None:
-            offer = Offer(*self._chosen(sequence.terminal, raw, None, 0), False)
-        else:
-            offer = self._guided(sequence.terminal, raw, sequence.guide)
-        sequence.offer, self._width = offer, width
+        raw, width = self._read(sequence, logits, idx)
+        offer = sequence.offer = picking.offer(sequence, raw)
+        self._width = width
         if self._is_timed:
             self._perf.apply_ms += 1000 * (perf_counter() - started)
         if accept:
@@ -166,116 +157,35 @@ class SamplerChain:
         For a beam search, `best=n` keeps those of the best `n` tokens that let a constrained text finish
         within `max_tokens`, and if any does not, a token that does.
         """
-        guide = self._sequence().guide
-        raw, width = self._read(logits, idx)
-        candidates, _ = self._shifted(raw, self._mask(), 0)
+        sequence = self._sequence()
+        raw, width = self._read(sequence, logits, idx)
+        candidates, _ = picking.shifted(sequence, raw, picking.next_mask(sequence), 0)
         if best is None:
             return candidates.listed().spread(width)
-        head = candidates.top(
-            _whole_number(best, 1, MAX_TOKEN_COUNT, "best", "Leave it out to keep all.")
-        ).listed()
-        shifted = head.spread(width)
-        if guide is not None and (late := [token for token in head.ids.tolist() if not guide.fits(token)]):
-            shifted[late] = -np.inf
-            way_out = guide.way_out().flags(width) & (shifted == -np.inf)
-            shifted[way_out] = head.logits.min()
-        return shifted
+        best = _whole_number(best, 1, MAX_TOKEN_COUNT, "best", "Leave it out to keep all.")
+        return picking.within_budget(sequence, candidates.top(best).listed(), width)
 
     def explain(self, logits: Any, idx: int = -1, *, leading: int = 10) -> list[StepReport]:
         """Report on the logits and on what each part leaves of them. Changes nothing."""
         sequence = self._sequence()
-        raw, _ = self._read(logits, idx)
+        raw, _ = self._read(sequence, logits, idx)
         leading = _whole_number(leading, 1, MAX_TOKEN_COUNT, "leading", "Say how many tokens to list.")
-        original = candidates_of(raw).listed()
-        reporter = Reporter(original, len(raw), self._setting.vocabulary, leading)
-        reports = [reporter.report("logits", "logits", original)]
-        mask = self._mask()
-        candidates, pick = self._allowed(raw, mask), self._pick(raw, mask, 0)
-        if sequence.guide is not None:
-            reports.append(
-                reporter.report("constraint", f"constraint({sequence.guide.constraint.kind})", candidates)
-            )
-        for part, runner in sequence.stages:
-            if isinstance(runner, Guide):
-                continue
-            if isinstance(part, Terminal):
-                candidates = part.distribution(candidates, sequence.terminal_states[-1], len(raw))
-            elif runner is not None:
-                candidates = runner.apply(candidates, pick)
-            name = name_of(part)
-            reports.append(reporter.report(name, str(part) if isinstance(part, Step) else name, candidates))
-        return reports
+        reporter = Reporter(candidates_of(raw).listed(), len(raw), self._setting.vocabulary, leading)
+        return [reporter.report(*stage) for stage in picking.trace(sequence, raw)]
 
-    def _read(self, logits: Any, index: int) -> tuple[Floats, int]:
+    def _read(self, sequence: Sequence, logits: Any, index: int) -> tuple[Floats, int]:
         """The logits of the ids that have tokens, and how many logits there are in all."""
         raw, vocabulary = logits_row(logits, index), self._setting.vocabulary
         width = len(raw)
         if vocabulary is not None:
             return raw[: len(vocabulary.tokens)], width
-        if (highest := self._sequence().highest_id) >= width:
+        if (highest := sequence.highest_id) >= width:
             raise LogitsError(
                 f"The history or the settings name token {highest}, and there are only {width:,} logits.",
                 place="logits",
                 remedy="Use the ids of this model's tokenizer.",
             )
         return raw, width
-
-    def _mask(self) -> TokenMask | None:
-        guide = self._sequence().guide
-        if guide is not None and guide.finish_reason is not None:
-            raise ConfigError(
-                f"The constrained text is over ({guide.finish_reason}), so no token can follow.",
-                place="chain",
-                remedy="Stop when finish_reason is set, or call reset or rollback.",
-            )
-        return None if guide is None else guide.mask()
-
-    def _allowed(self, raw: Floats, mask: TokenMask | None) -> Candidates:
-        candidates = candidates_of(raw, mask)
-        if mask is not None and candidates.peak() == -math.inf:
-            raise LogitsError(
-                "Every token that the constraint allows here has a logit of -inf, or none at all.",
-                place="logits",
-                remedy="Check what masks the logits before they reach the chain, and that the vocabulary is "
-                "this model's.",
-            )
-        return candidates
-
-    def _pick(self, raw: Floats, mask: TokenMask | None, attempt: int) -> Pick:
-        return Pick(
-            self._seed, self._stream, self._sequence().generated, attempt, len(raw), mask, self._settings
-        )
-
-    def _settings(self) -> Mapping[str, Any]:
-        return MappingProxyType(self._options.as_data(self._sequence().parts))
-
-    def _shifted(self, raw: Floats, mask: TokenMask | None, attempt: int) -> tuple[Candidates, Pick]:
-        candidates, pick = self._allowed(raw, mask), self._pick(raw, mask, attempt)
-        for rule in self._sequence().rules:
-            candidates = rule.apply(candidates, pick)
-        return candidates, pick
-
-    def _chosen(
-        self, terminal: Terminal, raw: Floats, mask: TokenMask | None, attempt: int
-    ) -> tuple[int, float]:
-        candidates, pick = self._shifted(raw, mask, attempt)
-        return terminal.choose(candidates, self._sequence().terminal_states[-1], pick)
-
-    def _guided(self, terminal: Terminal, raw: Floats, guide: Guide) -> Offer:
-        """Pick until the token fits the budget. All steps run again: a cut may have hidden a way out."""
-        mask = self._mask()
-        assert mask is not None
-        for attempt in range(_TRIES):
-            token, state = self._chosen(terminal, raw, mask, attempt)
-            if guide.fits(token):
-                return Offer(token, state, attempt > 0)
-            mask = without(mask, token)
-            if candidates_of(raw, mask).peak() == -math.inf:
-                break
-        way_out = guide.way_out()
-        live = candidates_of(raw, way_out)
-        token = live.best() if live.peak() > -math.inf else int(way_out.ids()[0])
-        return Offer(token, self._sequence().terminal_states[-1], True)
 
     # The sequence
 
@@ -357,29 +267,21 @@ class SamplerChain:
             stream: likewise the random stream, from 0. Give each row of a batch its own.
         """
         tokens = self._checked_tokens(prompt, "prompt")
-        sequence = Sequence(self._setting, self._options)
-        for part in self._sequence().parts:
+        last = self._sequence()
+        sequence = Sequence(self._setting, last.options, last.stream)
+        _reseed(sequence, seed, stream)
+        for part in last.parts:
             sequence.add(part)
         for token in tokens:
             sequence.feed(token)
-        self._reseed(self._options.seed if seed is ... else seed, stream)
         self._unless_freed = sequence
 
     def fork(self, *, seed: int | EllipsisType | None = ..., stream: int | None = None) -> Self:
         """An independent chain in the same state. With no new seed or stream it goes on as this one does."""
-        twin = copy.copy(self)
-        twin._unless_freed, twin._perf = self._sequence().fork(), self.perf
-        twin._reseed(seed, stream)
+        twin, sequence = copy.copy(self), self._sequence().fork()
+        _reseed(sequence, seed, stream)
+        twin._unless_freed, twin._perf = sequence, self.perf
         return twin
-
-    def _reseed(self, seed: int | EllipsisType | None, stream: int | None) -> None:
-        if stream is not None:
-            stream = _whole_number(stream, 0, 2**64 - 1, "stream", "Use the row's index.")
-        if seed is not ...:
-            self._options = ChainOptions(**dict(self._options) | {"seed": seed})
-            self._seed = secrets.randbits(64) if self._options.seed is None else self._options.seed
-        if stream is not None:
-            self._stream = stream
 
     # Counters
 

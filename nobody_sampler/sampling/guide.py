@@ -12,12 +12,15 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from nobody_sampler.constraints import Constraint
-from nobody_sampler.errors import TokenRejectedError
+from nobody_sampler.errors import ConfigError, TokenRejectedError
 from nobody_sampler.masking.budget import Budget
 from nobody_sampler.masking.mask import TokenMask, pack
 from nobody_sampler.steps.pick import Setting
 
 FinishReason = Literal["stop", "length", "closed"]
+
+
+_WHEN_OVER = "Stop when finish_reason is set, or call reset or rollback."
 
 
 class _Progress(NamedTuple):
@@ -44,6 +47,7 @@ class Guide:
         self._end_ids = setting.end_ids
         self._matcher = constraint.compile(vocabulary).matcher(stop_ids=stop_ids)
         budget = None if max_tokens is None else Budget.start(self._matcher, max_tokens)
+        self._checked: tuple[Budget, int, Budget] | None = None
         self._progress = [self._reached(budget, steered=False)]
 
     @property
@@ -52,12 +56,25 @@ class Guide:
 
     def mask(self) -> TokenMask:
         """The tokens that the constraint allows, whatever the budget."""
+        if (reason := self._progress[-1].finish_reason) is not None:
+            raise ConfigError(f"The constrained text is over ({reason}).", place="chain", remedy=_WHEN_OVER)
         return self._matcher.mask()
 
     def fits(self, token: int) -> bool:
         """Whether the text can still be finished in time after this allowed token."""
         budget = self._progress[-1].budget
-        return budget is None or token in self._end_ids or (budget.left > 0 and budget.fits(token))
+        return (
+            budget is None
+            or token in self._end_ids
+            or (budget.left > 0 and self._after(budget, token).on_track)
+        )
+
+    def _after(self, budget: Budget, token: int) -> Budget:
+        """`budget.after(token)`, worked out once for a token that is checked and then accepted."""
+        checked = self._checked
+        if checked is None or checked[0] is not budget or checked[1] != token:
+            checked = self._checked = (budget, token, budget.after(token))
+        return checked[2]
 
     def way_out(self) -> TokenMask:
         """The tokens that are known to fit: the next of the known completion, or else the end tokens."""
@@ -71,7 +88,7 @@ class Guide:
         return TokenMask(pack(allowed))
 
     def _any_fitting(self, budget: Budget | None) -> int | None:
-        allowed: list[int] = self.mask().ids().tolist()
+        allowed: list[int] = self._matcher.mask().ids().tolist()
         fitting = (token for token in allowed if budget is None or (budget.left > 0 and budget.fits(token)))
         return next(fitting, None)
 
@@ -82,7 +99,7 @@ class Guide:
             raise TokenRejectedError(
                 f"The constrained text is over ({finish_reason}), so token {token} cannot follow.",
                 place="token",
-                remedy="Stop when finish_reason is set, or call reset or rollback.",
+                remedy=_WHEN_OVER,
             )
         self._matcher.accept(token)
         steered |= steered_before
@@ -92,7 +109,7 @@ class Guide:
             progress = _Progress(budget, steered, "length")
         else:
             try:
-                progress = self._reached(None if budget is None else budget.after(token), steered)
+                progress = self._reached(None if budget is None else self._after(budget, token), steered)
             except BaseException:
                 self._matcher.rollback(1)
                 raise
@@ -104,7 +121,7 @@ class Guide:
             reason = "length"
         elif not self._end_ids and self._matcher.can_end and self._any_fitting(budget) is None:
             # With no end token to pick, the text is over when nothing more can or may be written.
-            reason = "closed" if steered or self.mask().words.any() else "stop"
+            reason = "closed" if steered or self._matcher.mask().words.any() else "stop"
         return _Progress(budget, steered, reason)
 
     def pop(self) -> None:

@@ -7,15 +7,19 @@ that was added late has a shorter stack than the others, and stays at its start 
 from __future__ import annotations
 
 import copy
-from typing import NamedTuple, Self
+import secrets
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
 
 from nobody_sampler.constraints import Constraint
 from nobody_sampler.errors import SamplerError
+from nobody_sampler.masking.mask import TokenMask
 from nobody_sampler.sampling.guide import FinishReason, Guide
 from nobody_sampler.sampling.options import ChainOptions, Part
 from nobody_sampler.sampling.transcript import Transcript
 from nobody_sampler.steps.base import Rule, ShiftStep, Step, Terminal, Tracker
-from nobody_sampler.steps.pick import Setting
+from nobody_sampler.steps.pick import Pick, Setting
 from nobody_sampler.steps.processors import Processing
 
 
@@ -37,9 +41,11 @@ class Offer(NamedTuple):
 class Sequence:
     """A chain's state from one reset to the next."""
 
-    def __init__(self, setting: Setting, options: ChainOptions) -> None:
+    def __init__(self, setting: Setting, options: ChainOptions, stream: int) -> None:
         self._setting = setting
         self._max_tokens = options.max_tokens
+        self.take_options(options)
+        self.stream = stream
         self.stages: list[Stage] = []
         self.transcript = setting.vocabulary and Transcript(setting.vocabulary, options.stop_strings)
         self.offer: Offer | None = None
@@ -49,6 +55,18 @@ class Sequence:
         self._stopped: FinishReason | None = None
         self._before: list[tuple[int, int, FinishReason | None]] = []  # those three, for each generated token
         self._sort()
+
+    def take_options(self, options: ChainOptions) -> None:
+        """Go on with these options' seed, or with a fresh one if they have none."""
+        self.options = options
+        self._seed = secrets.randbits(64) if options.seed is None else options.seed
+
+    def new_pick(self, width: int, mask: TokenMask | None, attempt: int) -> Pick:
+        """The context for a run of the steps at this position."""
+        return Pick(self._seed, self.stream, len(self._before), attempt, width, mask, self._settings)
+
+    def _settings(self) -> Mapping[str, Any]:
+        return MappingProxyType(self.options.as_data(self.parts))
 
     def _sort(self) -> None:
         """Sort the stages by role, so that a pick need not look for anything."""

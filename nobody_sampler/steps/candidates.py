@@ -14,7 +14,7 @@ import operator
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import Protocol
 
 import numpy as np
@@ -127,6 +127,10 @@ class Candidates(ABC):
     @abstractmethod
     def edited(self, edit: Edit) -> Candidates:
         """With `edit` made."""
+
+    def is_empty(self) -> bool:
+        """Whether no token is live."""
+        return self.peak() == -math.inf
 
     def above(self, floor: float, min_keep: int = 1) -> Candidates:
         """The tokens with `z >= floor`, and no fewer than the first `min_keep`, or the first one."""
@@ -257,8 +261,7 @@ class Shortlist(Candidates):
         return len(self._ids)
 
     def _cumulative(self, logits: Iterable[float]) -> list[float]:
-        peak = self._logits[0]
-        return list(accumulate([math.exp(logit - peak) for logit in logits]))
+        return list(accumulate(map(math.exp, map(operator.sub, logits, repeat(self._logits[0])))))
 
     def logit(self, token: int) -> float:
         return self._logits[self._ids.index(token)]
@@ -277,11 +280,10 @@ class Shortlist(Candidates):
         return bisect_left(cumulative, share * cumulative[-1]) + 1
 
     def draw(self, u: float) -> int:
-        ids, logits = zip(*sorted(zip(self._ids, self._logits, strict=True)), strict=True)
-        cumulative = self._cumulative(logits)
+        order = sorted(range(len(self._ids)), key=self._ids.__getitem__)
+        cumulative = self._cumulative(map(self._logits.__getitem__, order))
         last = bisect_left(cumulative, cumulative[-1])
-        token: int = ids[bisect_right(cumulative, u * cumulative[-1], hi=last)]
-        return token
+        return self._ids[order[bisect_right(cumulative, u * cumulative[-1], 0, last)]]
 
     def listed(self) -> Listed:
         ids = np.array(self._ids, np.intp)
@@ -289,7 +291,7 @@ class Shortlist(Candidates):
         return Listed(ids[order], np.array(self._logits)[order])
 
     def top(self, count: int) -> Shortlist:
-        return Shortlist(self._ids[:count], self._logits[:count])
+        return self if count >= len(self._ids) else Shortlist(self._ids[:count], self._logits[:count])
 
     def reaching(self, floor: float) -> Shortlist:
         return self.top(bisect_right(self._logits, -floor, key=operator.neg))

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any
-
-import numpy as np
 
 from nobody_sampler.errors import ConfigError, LogitsError
 from nobody_sampler.masking.mask import Ids, TokenMask
@@ -100,7 +97,7 @@ class Pick:
         if not len(ids):
             return candidates
         left = candidates.edited(Drop(ids))
-        if left.peak() > -math.inf:
+        if not left.is_empty():
             self._bans += (ids,)
             return left
         if self._mask is not None:
@@ -113,5 +110,5 @@ class Pick:
 
     def forbids(self, token: int) -> bool:
         """Whether the constraint or a ban has removed `token`, or it has no logit."""
-        masked = self._mask is not None and not self._mask.allows(np.array([token]))[0]
+        masked = self._mask is not None and token not in self._mask
         return masked or token >= self.width or any(token in ids for ids in self._bans)
