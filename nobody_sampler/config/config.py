@@ -18,7 +18,7 @@ from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.sampling import SamplerChain
 from nobody_sampler.sampling.options import ChainOptions, Part
 from nobody_sampler.steps import Dist, LogitsProcessor, ShiftStep, Step, Terminal
-from nobody_sampler.steps.catalogue import SHIFT_STEPS
+from nobody_sampler.steps.catalogue import SHIFT_STEPS, TERMINALS
 from nobody_sampler.steps.model import shown
 from nobody_sampler.steps.processors import name_of
 from nobody_sampler.vocabulary import Vocabulary
@@ -29,6 +29,10 @@ if TYPE_CHECKING:
     AnyShiftStep = ShiftStep | LogitsProcessor
 else:
     AnyShiftStep = Any  # a processor is any object with `process`, which `_check_parts` sees to
+
+
+class _AlreadyBuiltError(ConfigError, AttributeError):
+    """A builder's method was asked of a config. It is an `AttributeError` too, for `hasattr`."""
 
 
 class SamplerConfig(ChainOptions):
@@ -67,6 +71,17 @@ class SamplerConfig(ChainOptions):
                 )
             self.check_addition(constraints, step, f"steps[{index}]")
         return self
+
+    if not TYPE_CHECKING:  # so that a type checker still knows which attributes there are
+
+        def __getattr__(self, name: str) -> Any:
+            if any(name == kind.name for kind in (*SHIFT_STEPS, *TERMINALS)):
+                raise _AlreadyBuiltError(
+                    f"The terminal {self.terminal.name} has finished this sampler, so {name} cannot follow.",
+                    place="terminal",
+                    remedy="Call one terminal, last. To change a finished config, start from to_builder().",
+                )
+            return super().__getattr__(name)
 
     def _parts(self) -> list[Part]:
         return [*([] if self.constraint is None else [self.constraint]), *self.steps, self.terminal]

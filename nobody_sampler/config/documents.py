@@ -178,6 +178,8 @@ def read_yaml(text: str, limits: Limits = DEFAULT_LIMITS) -> Any:
     try:
         return _YamlReader(text, limits).read()
     except yaml.MarkedYAMLError as error:
+        if "maximum nesting depth" in str(error.problem):  # the compiled scanner reads ahead of our count
+            raise _too_deep(limits) from None
         mark = error.problem_mark
         line = text.split("\n")[mark.line : mark.line + 1] if mark else []
         if line and re.match(r"[ -]*\t", line[0]):

@@ -22,7 +22,9 @@ BiasPairs = tuple[tuple[int, float], ...]
 def _as_pairs(biases: Any) -> Any:
     if not isinstance(biases, Mapping):
         return biases
-    return [(int(key) if str(key).isdecimal() else key, bias) for key, bias in biases.items()]
+    return [
+        (int(key) if isinstance(key, str) and key.isdecimal() else key, bias) for key, bias in biases.items()
+    ]
 
 
 def _finite_or_ban(bias: float) -> float:

@@ -1,0 +1,132 @@
+"""The cost of one pick, beside llama.cpp's and transformers' samplers: `python -m benchmarks.chains`.
+
+We are timed through `chain.sample`, which also accepts the token. llama.cpp is timed on `llama_sampler_apply`
+alone: filling its array of candidates, which a real pick also needs, is left out. All take turns at the rows,
+on one thread and with the collector on, and each gets a row that has just been written, as from a model.
+A figure is the mean over the rows of each row's median time.
+"""
+
+import ctypes
+from time import perf_counter
+
+import llama_cpp
+import numpy as np
+import torch
+import transformers
+
+from benchmarks.logits import smollm2_logits, zipf_logits
+from nobody_sampler.config import build_sampler
+
+ROUNDS = 7
+TOP_K_CHAIN = "top-k 40, top-p 0.95, min-p 0.05, temperature 0.8"
+CHAINS = {  # with the most that ours ÷ llama.cpp's should be
+    TOP_K_CHAIN: (build_sampler().top_k(40).top_p(0.95).min_p(0.05).temperature(0.8).dist(), 1.0),
+    "greedy": (build_sampler().greedy(), 0.3),
+    "min-p 0.05": (build_sampler().min_p(0.05).dist(), 0.4),
+    "top-p 0.95": (build_sampler().top_p(0.95).dist(), 0.25),
+    "temperature 0.8": (build_sampler().temperature(0.8).dist(), 0.25),
+    "mirostat 2": (build_sampler().mirostat_v2(), 0.1),
+}
+LLAMA_STEPS = {
+    "top_k": lambda step: llama_cpp.llama_sampler_init_top_k(step.top_k),
+    "top_p": lambda step: llama_cpp.llama_sampler_init_top_p(step.top_p, step.min_keep),
+    "min_p": lambda step: llama_cpp.llama_sampler_init_min_p(step.min_p, step.min_keep),
+    "temperature": lambda step: llama_cpp.llama_sampler_init_temp(step.temperature),
+    "dist": lambda step: llama_cpp.llama_sampler_init_dist(1234),
+    "greedy": lambda step: llama_cpp.llama_sampler_init_greedy(),
+    "mirostat_v2": lambda step: llama_cpp.llama_sampler_init_mirostat_v2(1234, step.tau, step.eta),
+}
+TRANSFORMERS_STEPS = {
+    "top_k": lambda step: transformers.TopKLogitsWarper(step.top_k),
+    "top_p": lambda step: transformers.TopPLogitsWarper(step.top_p),
+    "min_p": lambda step: transformers.MinPLogitsWarper(step.min_p),
+    "temperature": lambda step: transformers.TemperatureLogitsWarper(step.temperature),
+}
+
+
+def on_fresh_row(pick, size):
+    """A timer for `pick`: it takes a row of logits, and returns seconds."""
+    buffer = np.empty(size, np.float32)
+
+    def timer(row):
+        buffer[:] = row
+        started = perf_counter()
+        pick(buffer)
+        return perf_counter() - started
+
+    return timer
+
+
+def llama_timer(config, size):
+    parameters = llama_cpp.llama_sampler_chain_default_params()
+    parameters.no_perf = True
+    chain = llama_cpp.llama_sampler_chain_init(parameters)
+    for step in (*config.steps, config.terminal):
+        llama_cpp.llama_sampler_chain_add(chain, LLAMA_STEPS[step.name](step))
+    records, ids = np.zeros(size, [("id", "i4"), ("logit", "f4"), ("p", "f4")]), np.arange(size, dtype="i4")
+
+    def timer(row):
+        records["id"], records["logit"] = ids, row
+        data = records.ctypes.data_as(llama_cpp.llama_token_data_p)
+        candidates = llama_cpp.llama_token_data_array(data=data, size=size, selected=-1, sorted=False)
+        pointer = ctypes.byref(candidates)
+        started = perf_counter()
+        llama_cpp.llama_sampler_apply(chain, pointer)
+        elapsed = perf_counter() - started
+        assert candidates.selected >= 0
+        return elapsed
+
+    return timer
+
+
+def transformers_timer(config, size):
+    processors = [TRANSFORMERS_STEPS[step.name](step) for step in config.steps]
+
+    def pick(row):
+        scores = torch.from_numpy(row)[None]
+        for processor in processors:
+            scores = processor(None, scores)
+        return scores.argmax(-1) if config.terminal.name == "greedy" else scores.softmax(-1).multinomial(1)
+
+    return on_fresh_row(pick, size)
+
+
+def microseconds(timers, rows, rounds=ROUNDS):
+    """Each timer's mean over the rows of its median over the rounds."""
+    seconds = [[[timer(row) for row in rows] for timer in timers] for _ in range(rounds)]
+    return (1e6 * np.median(seconds, axis=0).mean(axis=1)).tolist()
+
+
+def time_chain(config, rows):
+    """Microseconds for us, llama.cpp, the floor and transformers, which has no mirostat."""
+    size = rows.shape[1]
+    timers = [on_fresh_row(config.compile().sample, size), llama_timer(config, size)]
+    times = microseconds([*timers, on_fresh_row(np.ndarray.max, size)], rows)
+    if config.terminal.name == "mirostat_v2":
+        return [*times, None]
+    return times + microseconds([transformers_timer(config, size)], rows[::8], rounds=3)
+
+
+def run():
+    """Print a Markdown table, and return ours ÷ llama.cpp's by chain and then by kind of logits."""
+    torch.set_num_threads(1)
+    logits = {
+        "SmolLM2, 49,152": smollm2_logits(),
+        "Zipf, 128,256": zipf_logits(128_256),
+        "Zipf, 262,144": zipf_logits(262_144),
+    }
+    print("| Chain | Logits | Ours, µs | llama.cpp | Ours ÷ llama.cpp | Target | transformers | One `max` |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    ratios = {}
+    for name, (config, target) in CHAINS.items():
+        for kind, rows in logits.items():
+            ours, llama, floor, hugging_face = time_chain(config, rows)
+            ratios.setdefault(name, {})[kind] = ours / llama
+            peer = "" if hugging_face is None else f"{hugging_face:,.0f}"
+            print(f"| {name} | {kind} | {ours:,.0f} | {llama:,.0f} | {ours / llama:.2f} | {target} ", end="")
+            print(f"| {peer} | {floor:.0f} |", flush=True)
+    return ratios
+
+
+if __name__ == "__main__":
+    run()
