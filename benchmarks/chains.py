@@ -4,18 +4,27 @@ We are timed through `chain.sample`, which also accepts the token. llama.cpp is 
 alone: filling its array of candidates, which a real pick also needs, is left out. All take turns at the rows,
 on one thread and with the collector on, and each gets a row that has just been written, as from a model.
 A figure is the mean over the rows of each row's median time.
+
+The constrained step replays JSON records on Llama 3's vocabulary, each under a schema that neither side has
+seen. The peers' time is llguidance's mask and accept plus llama.cpp's chain, without applying the mask.
 """
 
 import ctypes
+import json
+import random
 from time import perf_counter
 
 import llama_cpp
+import llguidance
+import llguidance.tiktoken
 import numpy as np
 import torch
 import transformers
 
+from benchmarks.llama3 import llama3_encoding, llama3_end_ids
 from benchmarks.logits import smollm2_logits, zipf_logits
 from nobody_sampler.config import build_sampler
+from nobody_sampler.vocabulary import Vocabulary
 
 ROUNDS = 7
 TOP_K_CHAIN = "top-k 40, top-p 0.95, min-p 0.05, temperature 0.8"
@@ -107,8 +116,123 @@ def time_chain(config, rows):
     return times + microseconds([transformers_timer(config, size)], rows[::8], rounds=3)
 
 
+WORDS = [
+    "name",
+    "city",
+    "order",
+    "total",
+    "item",
+    "price",
+    "note",
+    "date",
+    "user",
+    "status",
+    "amount",
+    "title",
+]
+VALUES = [
+    ({"type": "string"}, "The quick brown fox jumps over the lazy dog."),
+    ({"type": "string", "maxLength": 50}, "Ada Lovelace"),
+    ({"type": "integer"}, 1815),
+    ({"type": "number"}, 19.99),
+    ({"type": "boolean"}, True),
+    ({"enum": ["pending", "shipped", "returned"]}, "shipped"),
+    ({"type": "array", "items": {"type": "string"}}, ["red", "green", "dark blue"]),
+]
+
+
+def new_record(rng):
+    """A schema with keys of its own, and the tokens of a valid text."""
+    fields = {"_".join(rng.sample(WORDS, 2)): rng.choice(VALUES) for _ in range(8)}
+    properties = {key: schema for key, (schema, _) in fields.items()}
+    schema = {
+        "type": "object",
+        "properties": properties,
+        "required": list(fields),
+        "additionalProperties": False,
+    }
+    return schema, llama3_encoding().encode(json.dumps({key: value for key, (_, value) in fields.items()}))
+
+
+def replay(step, tokens, rows):
+    """Seconds for `step(row, token)` on each token, with logits from a model that favours the text."""
+    seconds = []
+    for position, token in enumerate(tokens):
+        row = rows[position % len(rows)].copy()
+        row[token] = 19
+        seconds.append(step(row, token))
+    return seconds
+
+
+def our_step(config, vocabulary):
+    chain = config.compile(vocabulary)
+
+    def step(row, token):
+        started = perf_counter()
+        chain.sample(row, accept=False)
+        chain.accept(token)
+        return perf_counter() - started
+
+    return step
+
+
+def peers_step(schema, tokenizer, llama):
+    matcher = llguidance.LLMatcher(tokenizer, llguidance.LLMatcher.grammar_from_json_schema(schema))
+    bitmask = np.empty((tokenizer.vocab_size + 31) // 32, np.int32)
+    address, size = bitmask.ctypes.data, bitmask.nbytes
+
+    def step(row, token):
+        started = perf_counter()
+        matcher.unsafe_compute_mask_ptr(address, size)
+        accepted = matcher.consume_token(token)
+        elapsed = perf_counter() - started
+        assert accepted
+        return elapsed + llama(row)
+
+    return step
+
+
+def time_constrained(rows, records=60):
+    """Mean microseconds for a token: the peers, and us without and with a distant `max_tokens`.
+
+    Each of ours has its own vocabulary, so that neither warms the other's caches. Then both go again.
+    """
+    encoding, chain = llama3_encoding(), CHAINS[TOP_K_CHAIN][0]
+    tokenizer = llguidance.tiktoken.lltokenizer_from_encoding(encoding, eos_token=llama3_end_ids()[0])
+    llama = llama_timer(chain, rows.shape[1])
+    vocabularies = {
+        budget: Vocabulary.from_tiktoken(encoding, llama3_end_ids()) for budget in (None, 100_000)
+    }
+    rng, first, again = random.Random(0), [], []
+    for record in range(records):
+        schema, tokens = new_record(rng)
+        config = chain.to_builder().constrain_with_json_schema(schema, whitespace="any").build()
+        for seconds in (first, again):
+            ours = [
+                our_step(config.replace(max_tokens=budget), vocabularies[budget]) for budget in vocabularies
+            ]
+            steps = [peers_step(schema, tokenizer, llama), *ours]
+            turn = (
+                1 if record % 2 else -1
+            )  # what the first of ours builds for all vocabularies, the second finds
+            seconds += zip(*[replay(step, tokens, rows) for step in steps[::turn]][::turn], strict=True)
+    return {"a new schema": 1e6 * np.mean(first, axis=0), "the same again": 1e6 * np.mean(again, axis=0)}
+
+
+def report_constrained(rows):
+    print("\n| Constrained step | Ours, µs | llguidance + llama.cpp | Ratio (target 1.0) ", end="")
+    print("| With a distant budget, µs | Ratio to ours without (target 1.1) |")
+    print("|---|--:|--:|--:|--:|--:|")
+    ratios = {"constrained step": {}, "distant budget": {}}
+    for kind, (peers, ours, budgeted) in time_constrained(rows).items():
+        ratios["constrained step"][kind], ratios["distant budget"][kind] = ours / peers, budgeted / ours
+        print(f"| {kind} | {ours:.0f} | {peers:.0f} | {ours / peers:.2f} ", end="")
+        print(f"| {budgeted:.0f} | {budgeted / ours:.2f} |")
+    return ratios
+
+
 def run():
-    """Print a Markdown table, and return ours ÷ llama.cpp's by chain and then by kind of logits."""
+    """Print Markdown tables, and return the ratios by chain and then by kind of logits or schema."""
     torch.set_num_threads(1)
     logits = {
         "SmolLM2, 49,152": smollm2_logits(),
@@ -125,7 +249,7 @@ def run():
             peer = "" if hugging_face is None else f"{hugging_face:,.0f}"
             print(f"| {name} | {kind} | {ours:,.0f} | {llama:,.0f} | {ours / llama:.2f} | {target} ", end="")
             print(f"| {peer} | {floor:.0f} |", flush=True)
-    return ratios
+    return ratios | report_constrained(logits["Zipf, 128,256"])
 
 
 if __name__ == "__main__":

@@ -56,7 +56,9 @@ def run():
     assert len(ordinary) >= LONG + TIMED
     texts = {"ordinary": ordinary, "one token": llama3_encoding().encode(" no") * (LONG + TIMED)}
     rows = zipf_logits(len(vocabulary), rows=8)
-    print("| Step, then | Text | µs after 1,000 | after 100,000 | Ratio | µs to feed a token: 1,000 | 100,000 |")
+    print(
+        "| Step, then | Text | µs after 1,000 | after 100,000 | Ratio | µs to feed a token: 1,000 | 100,000 |"
+    )
     print("|---|---|--:|--:|--:|--:|--:|")
     ratios = {}
     for name, builder in STEPS.items():

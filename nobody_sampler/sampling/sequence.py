@@ -47,7 +47,8 @@ class Sequence:
         self.take_options(options)
         self.stream = stream
         self.stages: list[Stage] = []
-        self.transcript = setting.vocabulary and Transcript(setting.vocabulary, options.stop_strings)
+        vocabulary = setting.vocabulary
+        self.transcript = None if vocabulary is None else Transcript(vocabulary, options.stop_strings)
         self.offer: Offer | None = None
         self.terminal_states: list[float] = []
         self._history_length = 0

@@ -40,7 +40,7 @@ class TopK(Filter):
 class TopP(Filter):
     """Keep the fewest tokens, in rank order, whose `p` adds up to at least `top_p`.
 
-    This is nucleus sampling (Holtzman et al. 2020). Four equal logits at 0.5 keep ids 0 and 1.
+    This is nucleus sampling. Four equal logits at 0.5 keep ids 0 and 1.
     """
 
     name = "top_p"
@@ -59,7 +59,7 @@ class TopP(Filter):
 
 
 class MinP(Filter):
-    """Keep the tokens with `p ≥ min_p · max(p)` (Nguyen et al. 2024).
+    """Keep the tokens with `p ≥ min_p · max(p)`.
 
     The softmax's normaliser cancels, which leaves `z ≥ max(z) + ln(min_p)`. At 1, all tied maxima stay.
     """
@@ -79,7 +79,7 @@ class MinP(Filter):
 
 
 class TypicalP(Filter):
-    """Keep the tokens whose surprise is nearest to the average (Meister et al. 2023).
+    """Keep the tokens whose surprise is nearest to the average.
 
     Order the tokens by ascending `|-ln p - H|`, ties in rank order. Keep the fewest whose `p` adds up to
     more than `typ_p`, and at least the first `min_keep` of that order. The best token can be dropped.
@@ -119,7 +119,7 @@ class TypicalP(Filter):
 
 
 class TopNSigma(Filter):
-    """Keep the tokens with `z ≥ a - n·σ` (Tang et al. 2024).
+    """Keep the tokens with `z ≥ a - n·σ`.
 
     `σ` is the population standard deviation of the live logits, and `a` is their maximum or their mean.
     For `z = [0, 1, 2, 3, 4]` and `n = 1`, the maximum keeps ids 3 and 4, and the mean keeps 1 to 4.
@@ -219,7 +219,7 @@ class TailFree(Filter):
 
 
 class EpsilonCutoff(Filter):
-    """Keep the tokens with `p ≥ epsilon` (Hewitt et al. 2022), as in transformers."""
+    """Keep the tokens with `p ≥ epsilon`, as in transformers."""
 
     name = "epsilon_cutoff"
     aliases: ClassVar = {"epsilon_cutoff": "epsilon"}
@@ -236,7 +236,7 @@ class EpsilonCutoff(Filter):
 
 
 class EtaCutoff(Filter):
-    """Keep the tokens with `p ≥ min(epsilon, √epsilon · e^-H)` (Hewitt et al. 2022), as in transformers."""
+    """Keep the tokens with `p ≥ min(epsilon, √epsilon · e^-H)`, as in transformers."""
 
     name = "eta_cutoff"
     aliases: ClassVar = {"eta_cutoff": "epsilon"}

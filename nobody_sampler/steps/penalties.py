@@ -129,7 +129,10 @@ class _TokenCounts(Tracker):
 
 
 class RepetitionPenaltyProcessor(RepetitionStep):
-    """Ferrum's processor: `penalties(penalty, penalty_last_n=-1, repeat_mode="per_occurrence")`."""
+    """Ferrum's processor: `penalties(penalty, penalty_last_n=-1, repeat_mode="per_occurrence")`.
+
+    It has no builder method of its own: add it with `step` or `processors`.
+    """
 
     name = "repetition_penalty"
 

@@ -51,7 +51,7 @@ class Mirostat(Terminal):
 
 
 class MirostatV1(Mirostat):
-    """Hold the text's surprise near `tau` by a top-k that follows it (Basu et al. 2021).
+    """Hold the text's surprise near `tau` by a top-k that follows it.
 
     `μ` starts at `2·tau`. For `i = 1 … min(m, n) - 1` in rank order, let `x = ln((i + 1)/i)` and
     `y = ln(p[i] / p[i+1])`. With `s = Σ x·y / Σ x²` and `ε = s - 1`, keep the first
@@ -80,7 +80,7 @@ class MirostatV1(Mirostat):
 
 
 class MirostatV2(Mirostat):
-    """Hold the text's surprise near `tau` by a cut on surprise that follows it (Basu et al. 2021).
+    """Hold the text's surprise near `tau` by a cut on surprise that follows it.
 
     `μ` starts at `2·tau`. Keep the tokens with `-log₂ p ≤ μ`, and at least one. Renormalise to `q` and
     draw `t`. When `t` is accepted, `μ ← μ - eta·(-log₂ q(t) - tau)`.

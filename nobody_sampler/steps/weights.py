@@ -19,7 +19,7 @@ _BLOCK = 512
 def rough_weights(raw: Floats, peak: float, temperature: float) -> Floats:
     """`exp(raw / temperature - peak)`, held to [e^-60, 1], at a fraction of the cost. `|peak|` is under 10^4.
 
-    A float's bits, read as an integer, are nearly linear in its logarithm (Schraudolph 1999). Adding 2^23
+    A float's bits, read as an integer, are nearly linear in its logarithm (Schraudolph's trick). Adding 2^23
     leaves that integer in the low bits of a float32, and a shift moves it into place.
     """
     steps = 2**15 / math.log(2)  # of the integer, for each nat
