@@ -10,7 +10,7 @@ from typing import Any
 
 from nobody_sampler.config.constraints import constraint_from_data, file_beside
 from nobody_sampler.config.documents import located, read_json, read_yaml
-from nobody_sampler.errors import ConfigError, SamplerError
+from nobody_sampler.errors import ConfigError, LimitError, SamplerError
 from nobody_sampler.files import bundled_files, read_text
 from nobody_sampler.limits import Limits
 from nobody_sampler.sampling.options import ChainOptions
@@ -31,6 +31,7 @@ KEYS = (
 )
 
 _MOST_ANCESTORS = 32
+_MOST_STEPS = 1000  # each runs for every token, so a stranger's preset must not hold millions
 
 Fields = dict[str, Any]
 
@@ -178,6 +179,10 @@ def _steps(written: object) -> tuple[Step, ...]:
     if not isinstance(written, list | tuple | None):
         remedy = "Start each step with a dash, as in '- top_k: 40'."
         raise ConfigError(f"{shown(written)} is not a list of steps.", place="steps", remedy=remedy)
+    if len(written or ()) > _MOST_STEPS:
+        raise LimitError(
+            f"A preset can have at most {_MOST_STEPS:,} steps.", place="steps", remedy="Merge some."
+        )
     return tuple(step_from_data(step, f"steps[{index}]") for index, step in enumerate(written or ()))
 
 

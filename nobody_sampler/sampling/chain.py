@@ -90,7 +90,7 @@ class SamplerChain:
             self._setting.needed_vocabulary("to find stop_strings in the text", "stop_strings")
         self._is_timed = not no_perf
         self._perf = Perf()
-        self._width = 0  # of the last logits that were sampled from
+        self._id_count = len(vocabulary or ())  # or the logits' width, once wider ones have come
         self._unless_freed: Sequence | None = Sequence(self._setting, options, 0)
 
     # The parts
@@ -144,7 +144,8 @@ class SamplerChain:
         sequence = self._sequence()
         raw, width = self._read(sequence, logits, idx)
         offer = sequence.offer = picking.offer(sequence, raw)
-        self._width = width
+        if width > self._id_count:
+            self._id_count = width
         if self._is_timed:
             self._perf.apply_ms += 1000 * (perf_counter() - started)
         if accept:
@@ -220,28 +221,21 @@ class SamplerChain:
 
         With `generated=False` it is a prompt token: history for the penalties, and nothing else.
         """
-        (token,) = self._checked_tokens([token], "token")
+        sequence, token = self._sequence(), self._checked_token(token, "token")
         if generated:
-            self._push(self._sequence(), token)
+            self._push(sequence, token)
         else:
-            self._sequence().feed(token)
+            sequence.feed(token)
 
-    def _checked_tokens(self, tokens: Any, place: str) -> list[int]:
-        vocabulary = self._setting.vocabulary
-        size = max(len(vocabulary or ()), self._width) or MAX_TOKEN_COUNT
+    def _checked_token(self, token: Any, place: str) -> int:
+        size = self._id_count or MAX_TOKEN_COUNT
         try:
-            tokens = tokens.tolist() if hasattr(tokens, "tolist") else list(tokens)
-            checked = [operator.index(token) for token in tokens]
-            fault = next(
-                (token for token in tokens if isinstance(token, bool) or not 0 <= token < size), None
-            )
-        except TypeError:
-            fault = tokens[0] if place == "token" else tokens
-        else:
-            if fault is None:
+            if not isinstance(token, bool) and 0 <= (checked := operator.index(token)) < size:
                 return checked
-        remedy = f"Give {'an id' if place == 'token' else 'a flat list of ids'} from 0 to {size - 1}."
-        raise TokenRejectedError(f"{shown(fault)} is not a token id.", place=place, remedy=remedy)
+        except TypeError:
+            pass
+        remedy = f"An id is a whole number from 0 to {size - 1}."
+        raise TokenRejectedError(f"{shown(token)} is not a token id.", place=place, remedy=remedy)
 
     def _push(self, sequence: Sequence, token: int) -> None:
         started = perf_counter()
@@ -266,7 +260,11 @@ class SamplerChain:
             seed: the seed from now on, if it is to change.
             stream: likewise the random stream, from 0. Give each row of a batch its own.
         """
-        tokens = self._checked_tokens(prompt, "prompt")
+        prompt = prompt.tolist() if hasattr(prompt, "tolist") else prompt
+        if not isinstance(prompt, Iterable) or isinstance(prompt, str | bytes):
+            remedy = "Tokenize the prompt, and pass the ids as a flat list."
+            raise TokenRejectedError(f"{shown(prompt)} is not a list of ids.", place="prompt", remedy=remedy)
+        tokens = [self._checked_token(token, "prompt") for token in prompt]
         last = self._sequence()
         sequence = Sequence(self._setting, last.options, last.stream)
         _reseed(sequence, seed, stream)

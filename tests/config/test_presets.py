@@ -287,6 +287,8 @@ def test_input_past_the_limits_is_refused():
     for text in (bomb, tower, "steps: " + "[" * 100_000, "- " * 100_000, "#" * (8 * 2**20 + 1)):
         with pytest.raises(LimitError):
             SamplerConfig.from_yaml(text)
+    with pytest.raises(LimitError, match="1,000 steps"):
+        SamplerConfig.from_dict({"steps": ["dry"] * 1001})
     for depth in (300, 100_000):
         with pytest.raises(LimitError):
             SamplerConfig.from_json("[" * depth + "]" * depth)

@@ -196,7 +196,11 @@ def test_a_missing_row_is_refused():
 def test_a_bad_token_changes_nothing(token):
     chain = build_sampler().penalties(2).greedy().compile()
     chain.sample(LOGITS)
-    for refused in (lambda: chain.accept(token), lambda: chain.reset([2, token])):
+    for refused in (
+        lambda: chain.accept(token),
+        lambda: chain.reset([2, token]),
+        lambda: chain.reset("text"),
+    ):
         with pytest.raises(TokenRejectedError):
             refused()
     with pytest.raises(ConfigError):
