@@ -26,16 +26,10 @@ def cost_bound(state: State) -> int:
 def _thread_cost(thread: Thread) -> int:
     terminal, node, frame = thread
     if isinstance(terminal, OneOf) and terminal.labels:
-        cost = _best_word(terminal, node)[0]
+        cost = terminal.cheapest(node)[0]
     else:
         cost = terminal.cost() + node.cost()
     return int(min(cost, UNKNOWN_COST)) + frame.cost()
-
-
-def _best_word(terminal: OneOf, node: Node) -> tuple[float, bytes]:
-    """The cheapest word, counting what its label leads to."""
-    labels, depth = terminal.labels, terminal.depth
-    return min((len(word) - depth + node.labelled_cost(labels[word]), word) for word in terminal.words)
 
 
 @dataclass
@@ -73,7 +67,7 @@ def _complete(thread: Thread, recent: Recent, vocabulary: Vocabulary) -> Complet
     completion = Completion()
     pending: list[bytes | Terminal | Node] = [node, terminal]
     if isinstance(terminal, OneOf) and terminal.labels:
-        word = _best_word(terminal, node)[1]
+        word = terminal.cheapest(node)[1]
         pending = [node.labelled(terminal.labels[word]), word[terminal.depth :]]
     while pending or frame is not BOTTOM:
         if not pending:

@@ -54,9 +54,6 @@ class Node:
         """Where an edge to this node really leads, when its terminal ends with a label."""
         return self
 
-    def labelled_cost(self, label: Hashable) -> float:
-        return self.labelled(label).cost()
-
 
 class _End(Node):
     __slots__ = ()
@@ -86,6 +83,27 @@ class Step(Node):
 
     def cost(self) -> float:
         return self._symbol.cost() + self._then.cost()
+
+
+class Fork(Node):
+    """Takes any one of several edges, none of which is empty or labelled."""
+
+    __slots__ = ("_edges",)
+
+    def __init__(self, edges: Sequence[Edge]) -> None:
+        self._edges = edges
+
+    def edges(self) -> Sequence[Edge]:
+        return self._edges
+
+    def _cheapest(self) -> Step:
+        return min((Step(symbol, then) for symbol, then in self._edges if symbol is not None), key=Step.cost)
+
+    def ending(self) -> Ending:
+        return self._cheapest().ending()
+
+    def cost(self) -> float:
+        return self._cheapest().cost()
 
 
 class Capture(Node, ABC):

@@ -45,6 +45,20 @@ def contains(language: Language, text: str) -> bool:
     return language.nullable
 
 
+def states(language: Language, most: int | None = None) -> list[Language] | None:
+    """The language and all its derivatives; None if there are more than `most`."""
+    found, seen = [language], {language}
+    for state in found:
+        spend(1 + len(state.steps()))
+        for _, target in state.steps():
+            if target not in seen:
+                seen.add(target)
+                found.append(target)
+        if most is not None and len(found) > most:
+            return None
+    return found
+
+
 def live_steps(language: Language) -> Steps:
     """The steps after which a string can still be finished."""
     steps = language.steps()
@@ -59,7 +73,7 @@ def is_empty(language: Language) -> bool:
         if isinstance(language, Sized):
             known = not has_length(language.body, language.low, language.high)
         elif isinstance(language, Concat):
-            known = any(map(is_empty, _factors(language)))
+            known = any(map(is_empty, factors(language)))
         elif isinstance(language, Union):
             known = all(map(is_empty, language.members))
         elif isinstance(language, Repeat):
@@ -71,7 +85,8 @@ def is_empty(language: Language) -> bool:
     return known
 
 
-def _factors(language: Language) -> Iterator[Language]:
+def factors(language: Language) -> Iterator[Language]:
+    """The parts of a concatenation, in order."""
     while isinstance(language, Concat):
         yield language.head
         language = language.tail
@@ -159,7 +174,7 @@ def shortest(language: Language) -> str:
     if isinstance(language, Repeat):
         return shortest(language.body) * language.low
     if isinstance(language, Concat):
-        return "".join(map(shortest, _factors(language)))
+        return "".join(map(shortest, factors(language)))
     found: str | None = _shortest.get(language)
     if found is None:
         if isinstance(language, Union) and language.plain:

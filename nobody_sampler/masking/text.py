@@ -295,3 +295,9 @@ def fewest_characters(state: Terminal) -> int:
     if remainder is None:
         return 0
     return remainder[0].least if remainder[0].plain else len(search.shortest(remainder[0]))
+
+
+def least_bytes(state: Terminal) -> int:
+    """Roughly how many more bytes a terminal needs, without working out a huge text."""
+    remainder = state.remainder() if isinstance(state, Spelling) else None
+    return len(state.shortest()) if remainder is None else remainder[0].least + remainder[1]

@@ -10,7 +10,9 @@ import re
 from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
+from nobody_sampler.masking.grammar import Node
 from nobody_sampler.masking.languages import ANYTHING
+from nobody_sampler.masking.search import has_length
 from nobody_sampler.masking.terminals import DONE, READABILITY, Done, Terminal
 from nobody_sampler.masking.text import BACKSLASH, QUOTE, SHORT_ESCAPES, Text, quote_body
 from nobody_sampler.masking.work import spend
@@ -66,6 +68,12 @@ class OneOf(Terminal):
     def shortest(self) -> bytes:
         return min(self.words, key=len)[self.depth :]
 
+    def cheapest(self, then: Node) -> tuple[float, bytes]:
+        """The word that is shortest together with what its label leads to, and that length."""
+        return min(
+            (len(word) - self.depth + then.labelled(self.labels[word]).cost(), word) for word in self.words
+        )
+
 
 class Exclusion:
     """A terminal without some of its words, which are given decoded. Adding a word gives a new one.
@@ -91,6 +99,20 @@ class Exclusion:
             run = sorted([*runs.pop(), *run])
         larger.runs = (*runs, run)
         return larger
+
+    def over(self, base: Terminal) -> Exclusion:
+        """The same words, taken out of another terminal."""
+        other = Exclusion(base, self.quoted)
+        other.runs, other.roomy = self.runs, False
+        return other
+
+    def words(self) -> list[bytes]:
+        return [word for run in self.runs for word in run]
+
+    def is_endless(self) -> bool:
+        """Is it sure that words are left however many are taken out?"""
+        remainder = self.base.remainder() if isinstance(self.base, Text) else None
+        return remainder is not None and has_length(remainder[0], 2**62, None)
 
     def _is_free_text(self) -> bool:
         return isinstance(self.base, Text) and self.base.language is ANYTHING

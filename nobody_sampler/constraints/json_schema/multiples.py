@@ -1,0 +1,114 @@
+"""The unsigned numerals of the multiples of a number within a range.
+
+A state is the numeral so far. Whether it can still be finished is arithmetic: the numerals that
+extend it fill a few intervals, and we ask whether one of those holds a multiple. So a large divisor
+costs no more than a small one, where an automaton would need a state for each remainder.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from fractions import Fraction
+
+from nobody_sampler.constraints.json_schema.numbers import NumberShape
+from nobody_sampler.masking.charset import CharSet
+from nobody_sampler.masking.languages import EMPTY, Language, Steps, intern
+from nobody_sampler.masking.work import spend
+
+FLOAT_DIGITS = 15  # a float64 keeps this many, so a reader sees the same multiple that we wrote
+_BEFORE_POINT = -1
+
+
+class _Range:
+    """The numbers wanted, counted in units of each decimal place."""
+
+    def __init__(
+        self, shape: NumberShape, least: Fraction | int, most: Fraction | int, max_digits: int
+    ) -> None:
+        self._max_places = 0 if shape.plain else max_digits
+        whole = shape.plain and not shape.not_multiple_of
+        self.max_digits = max_digits if whole else min(max_digits, FLOAT_DIGITS)
+        scales = [10**places for places in range(self.places_after(1) + 1)]
+        self._units = [
+            (
+                math.ceil(least * scale),
+                math.floor(most * scale),
+                (shape.multiple_of * scale).numerator if shape.multiple_of else 1,
+                [(divisor * scale).numerator for divisor in shape.not_multiple_of],
+            )
+            for scale in scales
+        ]
+        # Past its lower bound, an unbounded range cares only for the remainder.
+        self.unbounded_from = math.ceil(least) if most >= 10**self.max_digits - 1 and shape.plain else None
+        self.period = math.lcm(self._units[0][2], *self._units[0][3])
+
+    def places_after(self, digits: int) -> int:
+        return max(0, min(self._max_places, FLOAT_DIGITS - digits))
+
+    def holds_one(self, prefix: int, free_digits: int, places: int) -> bool:
+        """Is a wanted number among those that add `free_digits` to `prefix`, the last `places` after the point?"""
+        spend(1)
+        least, most, step, banned = self._units[places]
+        if any(step % divisor == 0 for divisor in banned):
+            return False
+        first = max(least, prefix * 10**free_digits)
+        last = min(most, (prefix + 1) * 10**free_digits - 1)
+        return any(
+            all(unit % divisor for divisor in banned) for unit in range(first + -first % step, last + 1, step)
+        )
+
+
+class _Numeral(Language):
+    """What can follow `digits` digits and `places` more after the point, which together read `value`."""
+
+    __slots__ = ("digits", "places", "range", "value")
+
+    def __init__(self, wanted: _Range, value: int, digits: int, places: int, least: int) -> None:
+        self.range, self.value, self.digits, self.places = wanted, value, digits, places
+        self.nullable, self.least, self.plain = least == 0, least, False
+
+    def _derive(self) -> Steps:
+        wanted, value, digits, places = self.range, self.value, self.digits, self.places
+        if places != _BEFORE_POINT:
+            following = {str(d): (10 * value + d, digits, places + 1) for d in range(10)}
+        else:
+            following = {".": (value, digits, 0)} if digits else {}
+            if value or not digits:
+                following |= {str(d): (10 * value + d, digits + 1, places) for d in range(10)}
+        steps = ((CharSet.of(char), _numeral(wanted, *state)) for char, state in following.items())
+        return tuple(step for step in steps if step[1] is not EMPTY)
+
+    def parts(self) -> Iterable[CharSet]:
+        return map(CharSet.of, "0123456789.")
+
+
+def _numeral(wanted: _Range, value: int, digits: int, places: int) -> Language:
+    least = _fewest_characters(wanted, value, digits, places)
+    if least is None:
+        return EMPTY
+    if wanted.unbounded_from is not None and value > (start := max(wanted.unbounded_from, 1)):
+        value = start + (value - start) % wanted.period
+    return intern(_Numeral, wanted, value, digits, places, least)
+
+
+def _fewest_characters(wanted: _Range, value: int, digits: int, places: int) -> int | None:
+    """A lower bound on what must still come, which is 0 only for a whole numeral; None for a dead end."""
+    if places != _BEFORE_POINT:
+        totals = range(max(places, 1), wanted.places_after(digits) + 1)
+        return next(
+            (total - places for total in totals if wanted.holds_one(value, total - places, total)), None
+        )
+    for more in range(min(wanted.max_digits - digits, wanted.max_digits if value else 0) + 1):
+        if wanted.holds_one(value, more, 0):
+            return more
+        if (room := wanted.places_after(digits + more)) and wanted.holds_one(value, more + room, room):
+            return more + 1
+    return None
+
+
+def multiples(shape: NumberShape, least: Fraction | int, most: Fraction | int, max_digits: int) -> Language:
+    """The numerals from `least` to `most` that are the multiples which `shape` asks for. May be empty."""
+    if least > most:
+        return EMPTY
+    return intern(_Numeral, _Range(shape, least, most, max_digits), 0, 0, _BEFORE_POINT, 1)
