@@ -1,0 +1,92 @@
+"""What every export checks: whatever the target cannot express is an error, and never left out."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from nobody_sampler.config import SamplerConfig
+from nobody_sampler.constraints import Constraint
+from nobody_sampler.errors import ConfigError
+from nobody_sampler.steps import Step
+
+_COMBINING = {"allOf", "not", "if", "contains", "dependencies", "dependentSchemas", "patternProperties"}
+_COMBINING |= {"unevaluatedProperties", "unevaluatedItems"}
+_BRANCHING = {"anyOf", "oneOf", "$ref"}
+_GBNF_ESCAPES = {code: f"\\x{code:02X}" for code in range(32)} | {ord('"'): '\\"', ord("\\"): "\\\\"}
+
+
+def cannot_express(
+    what: str, target: str, place: str, remedy: str = "Take it out of the config."
+) -> ConfigError:
+    return ConfigError(f"The format {target} cannot express {what}.", place=place, remedy=remedy)
+
+
+def refuse_fields(config: SamplerConfig, target: str, *fields: str) -> None:
+    for field in fields:
+        if getattr(config, field) not in (None, ()):
+            raise cannot_express(field, target, field)
+
+
+def seed_below(seed: int, bound: int, target: str) -> int:
+    if seed >= bound:
+        raise cannot_express(f"the seed {seed}", target, "seed", f"Use a seed below {bound}.")
+    return seed
+
+
+def parameters(step: Any, known: Collection[str] | None, target: str, place: str) -> dict[str, Any]:
+    """The step's values for the parameters that the target knows. Its others must be at their defaults."""
+    if known is None or not isinstance(step, Step):
+        raise cannot_express(f"the step {step.name}", target, place)
+    for name, field in type(step).model_fields.items():
+        if name not in known and getattr(step, name) != field.default:
+            raise cannot_express(
+                f"{step.name} with {name}={getattr(step, name)!r}", target, f"{place}.{name}"
+            )
+    values = {name: getattr(step, name) for name in known}
+    if not all(isinstance(breaker, str) for breaker in values.get("seq_breakers", ())):
+        raise cannot_express(
+            "token ids as breakers", target, f"{place}.seq_breakers", "Give them as strings."
+        )
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+
+def plain_source(constraint: Constraint, target: str) -> tuple[str, Any]:
+    """The constraint's kind and source, which must say everything about it. A choice becomes GBNF."""
+    options = constraint.to_dict()
+    kind, source = constraint.kind, options.pop(constraint.kind)
+    if options.pop("extra_keys", None) is False:  # as for a Python type
+        source = _closed(source, target)
+    for name in options.keys() - {"syntax"}:
+        raise cannot_express(f"a constraint's {name}", target, f"constraint.{name}")
+    if kind == "choice":
+        return "grammar", "root ::= " + " | ".join(f'"{text.translate(_GBNF_ESCAPES)}"' for text in source)
+    return kind, source
+
+
+def _closed(schema: Any, target: str) -> Any:
+    """`extra_keys=False`, said in the schema. That works only if no two subschemas describe one object."""
+    if isinstance(schema, list):
+        return [_closed(item, target) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if schema.keys() & _COMBINING or ("properties" in schema and schema.keys() & _BRANCHING):
+        remedy = "Write additionalProperties: false in the schema instead."
+        raise cannot_express(
+            "extra_keys for a schema that combines others", target, "constraint.extra_keys", remedy
+        )
+    closed = dict(schema)
+    for key in schema.keys() & {"properties", "$defs", "definitions"}:
+        closed[key] = {name: _closed(inner, target) for name, inner in schema[key].items()}
+    for key in schema.keys() & {
+        "items",
+        "prefixItems",
+        "additionalItems",
+        "additionalProperties",
+        "anyOf",
+        "oneOf",
+    }:
+        closed[key] = _closed(schema[key], target)
+    if "properties" in schema:
+        closed.setdefault("additionalProperties", False)
+    return closed
