@@ -1,0 +1,50 @@
+"""Run a config inside mlx-lm's `generate` and `stream_generate`.
+
+Their loop runs one step ahead of what it yields, and rewinds when a draft model is used. Following the
+history copes with both.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nobody_sampler.config import SamplerLike, as_config
+from nobody_sampler.errors import ConfigError
+from nobody_sampler.extras import require
+from nobody_sampler.runtimes.following import Answer, Follower, GenerationArguments, token_limit
+from nobody_sampler.runtimes.vocabularies import tokenizer_vocabulary
+
+__all__ = ["GenerateKwargs", "generate_kwargs"]
+
+
+class GenerateKwargs(GenerationArguments):
+    """The keyword arguments for mlx-lm. They serve one call at a time, and any number in turn."""
+
+    def answer(self) -> Answer:
+        """The text and the finish reason of the call that just ended."""
+        for answer in self._follower.answers():
+            return answer
+        raise ConfigError("Nothing has been generated yet.", place="answer()", remedy="Call generate first.")
+
+
+def generate_kwargs(config: SamplerLike, tokenizer: Any) -> GenerateKwargs:
+    """Arguments under which `mlx_lm.generate(model, tokenizer, prompt, **kwargs)` follows this config."""
+    mx = require("mlx.core", "mlx")
+    config = as_config(config)
+    ends = sorted(getattr(tokenizer, "eos_token_ids", None) or ())
+    follower = Follower(config, tokenizer_vocabulary(tokenizer, ends))
+
+    def force_pick(tokens: Any, logits: Any) -> Any:
+        token = follower.pick_one(
+            np.array(tokens), np.array(logits[0].astype(mx.float32))
+        )  # NumPy has no bf16
+        forced = mx.full(logits.shape, -np.inf, logits.dtype)
+        forced[0, token] = 0
+        return forced
+
+    arguments: dict[str, Any] = {"logits_processors": [force_pick]}
+    if (limit := token_limit(config)) is not None:
+        arguments["max_tokens"] = limit
+    return GenerateKwargs(follower, arguments)

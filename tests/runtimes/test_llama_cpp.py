@@ -1,0 +1,172 @@
+"""The completion wrappers and Chat on the real llama.cpp, with a tiny model that the tests write."""
+
+import json
+import re
+
+import jsonschema
+import pytest
+
+from nobody_sampler import Chat, ContextFullError, SamplerConfig, Vocabulary, build_sampler
+from nobody_sampler.errors import ConfigError
+from nobody_sampler.runtimes.llama_cpp import create_chat_completion, create_completion
+from tests.runtimes.models import PERSON, plain_loop
+from tests.vocabulary.gguf_files import write_random_model
+
+pytestmark = pytest.mark.runtimes
+
+SCHEMA = build_sampler().constrain_with_json_schema(PERSON).max_tokens(30).dist()
+MESSAGES = [{"role": "user", "content": "Hi"}]
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return write_random_model(tmp_path_factory.mktemp("gguf") / "random.gguf")
+
+
+def load(path, **options):
+    import llama_cpp
+
+    return llama_cpp.Llama(str(path), n_ctx=256, n_threads=1, n_threads_batch=1, verbose=False, **options)
+
+
+@pytest.fixture
+def llm(path):
+    return load(path)
+
+
+def uncached_logits(path):
+    oracle = load(path, logits_all=True)
+
+    def next_logits(tokens):
+        oracle.reset()
+        oracle.eval(tokens)
+        return oracle.scores[len(tokens) - 1]
+
+    return next_logits
+
+
+def completion(config, llm, *, stream=False):
+    result = create_completion(config, llm, "Hi", stream=stream)
+    choices = [chunk["choices"][0] for chunk in (result if stream else [result])]
+    return "".join(choice["text"] for choice in choices), choices[-1]["finish_reason"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_our_chain_alone_picks(path, llm, stream):
+    read = Vocabulary.from_gguf(path)
+    vocabulary = Vocabulary(read.tokens, read.eos_ids, special_ids=read.special_ids)
+    for config in (
+        SCHEMA,
+        build_sampler().dry().constrain_with_regex("[a-zé ]{9,}").max_tokens(20).mirostat_v2(),
+    ):
+        wanted = plain_loop(config, vocabulary, llm.tokenize(b"Hi"), uncached_logits(path))
+        assert completion(config, llm, stream=stream) == wanted
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_chat_completion(llm, stream):
+    result = create_chat_completion(SCHEMA, llm, MESSAGES, stream=stream)
+    parts = (
+        [chunk["choices"][0]["delta"] for chunk in result] if stream else [result["choices"][0]["message"]]
+    )
+    jsonschema.validate(json.loads("".join(part.get("content", "") for part in parts)), PERSON)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
+def test_an_error_is_raised_and_nothing_unconstrained_comes_out(llm, stream, error):
+    class Faulty:
+        name, priority = "faulty", 2
+
+        def process(self, context):
+            if context.step == 3:
+                raise error("broken")
+
+    config, text = build_sampler().step(Faulty()).constrain_with_regex("[0-9]{9}").build(), ""
+    own_tokenizer = llm.tokenizer_
+    with pytest.raises(error, match="broken"):
+        for chunk in create_completion(config, llm, "Hi", stream=stream):
+            text += chunk["choices"][0]["text"]
+            assert chunk["choices"][0]["finish_reason"] is None
+    assert re.fullmatch("[0-9]{0,3}", text)
+    assert llm.tokenizer_ is own_tokenizer
+
+
+@pytest.mark.parametrize("name", ["logit_bias", "temperature", "grammar", "response_format", "max_tokens"])
+def test_arguments_that_would_bypass_the_config_are_refused(llm, name):
+    with pytest.raises(ConfigError, match=name):
+        create_completion(SCHEMA, llm, "Hi", **{name: {}})
+
+
+def test_a_draft_model_is_refused(path):
+    from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
+
+    with pytest.raises(ConfigError, match="draft"):
+        create_completion(SCHEMA, load(path, draft_model=LlamaPromptLookupDecoding()), "Hi")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_token_over_32_bytes_is_not_lost(llm, stream):
+    config = build_sampler().constrain_with_regex("x{80}").max_tokens(2).build()
+    assert completion(config, llm, stream=stream)[0] == "x" * 80
+
+
+def test_max_tokens_holds_inside_a_character(llm):
+    config = build_sampler().logit_bias({3 + 0xF0: 100}).max_tokens(5).greedy()
+    result = create_completion(config, llm, "Hi")
+    assert (result["usage"]["completion_tokens"], result["choices"][0]["finish_reason"]) == (5, "length")
+
+
+def test_stops(llm):
+    always_ab = build_sampler().logit_bias({265: 100}).max_tokens(9)
+    assert completion(always_ab.stop(strings=["ba"]).greedy(), llm) == ("a", "stop")
+    assert completion(always_ab.stop(token_ids=[265]).greedy(), llm) == ("", "stop")
+
+
+def test_a_full_context_is_reported_as_cut_off(llm):
+    assert completion(build_sampler().constrain_with_regex("[0-9]{300}").build(), llm)[1] == "length"
+
+
+def test_chat_is_the_plain_loop_and_reuses_the_cache(path, llm, monkeypatch):
+    evaluated, evaluate = [], llm.eval
+    monkeypatch.setattr(llm, "eval", lambda tokens: (evaluated.append(len(tokens)), evaluate(tokens)))
+    chat, vocabulary = Chat.from_llama(llm, SCHEMA), Vocabulary.from_gguf(path)
+    template = "<s>[user]{}</s>[assistant]"
+    question = "a long first question " * 3
+    prompt = llm.tokenize(template.format(question).encode(), add_bos=False, special=True)
+    first = chat.ask(question)
+    assert (first.completed(), first.finish_reason) == plain_loop(
+        SCHEMA, vocabulary, prompt, uncached_logits(path)
+    )
+
+    evaluated.clear()
+    second = chat.ask("More").completed()
+    whole = template.format(question) + first.text + "</s>[user]More</s>[assistant]"
+    longer = llm.tokenize(whole.encode(), add_bos=False, special=True)
+    assert second == plain_loop(SCHEMA, vocabulary, longer, uncached_logits(path))[0]
+    assert evaluated[0] <= len(longer) - len(prompt)
+
+
+def test_chat_fills_the_context_and_says_so(path):
+    chat = Chat.from_path(path, build_sampler().ignore_eos().build(), context_size=64, n_threads=1)
+    reply = chat.ask("Hi")
+    reply.completed()
+    assert (reply.finish_reason, reply.context_full) == ("length", True)
+    with pytest.raises(ContextFullError):
+        chat.ask("More")
+
+
+def test_chat_uses_the_files_own_settings_or_else_the_default(path, tmp_path):
+    tuned = write_random_model(tmp_path / "tuned.gguf", template=None, sampling={"top_k": 7, "temp": 0.6})
+    chat = Chat.from_path(tuned, n_threads=1)
+    assert chat.sampler_config == build_sampler().top_k(7).top_p(0.95).min_p(0.05).temperature(0.6).dist()
+    chat.set_sampler_config(SCHEMA)
+    jsonschema.validate(chat.ask("No template").parsed(), PERSON)
+    assert Chat.from_path(path).sampler_config == SamplerConfig.load("default")
+
+
+def test_a_file_that_is_no_model(tmp_path):
+    (tmp_path / "text.gguf").write_text("not a model, only some text")
+    for name in ("text.gguf", "missing.gguf"):
+        with pytest.raises(ConfigError, match=name):
+            Chat.from_path(tmp_path / name)
