@@ -1,0 +1,98 @@
+"""`check`: errors and warnings for presets, schemas and grammars, and where a text stops matching."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nobody_sampler.cli.output import harmless, report, result
+from nobody_sampler.config import SamplerConfig, constraint_from_file
+from nobody_sampler.config.documents import located, read_json
+from nobody_sampler.config.preset_files import KEYS
+from nobody_sampler.constraints import Constraint, Grammar
+from nobody_sampler.errors import ConfigError, ConstraintError, SamplerError
+from nobody_sampler.files import bundled_files, read_text
+
+_PRESET_KEYS = set(KEYS) - {"version", "description", "extends"}  # schemas have these three too
+_SCHEMA_KEYS = {"$schema", "$ref", "type", "properties", "items", "enum", "const", "allOf", "anyOf", "oneOf"}
+_NOUNS = {"json_schema": "JSON schema"}
+
+
+def check(
+    files: Annotated[list[str], typer.Argument(metavar="FILE", help="Files, or names of bundled ones.")],
+    text: Annotated[
+        str | None, typer.Option(metavar="T", help="Show where this text stops matching.")
+    ] = None,
+) -> None:
+    """Find faults in presets, schemas and grammars."""
+    passed = True
+    for file in files:
+        try:
+            passed &= _check(file, text)
+        except SamplerError as error:
+            report(error if file in error.place else error.within(file=file))
+            passed = False
+    if not passed:
+        raise typer.Exit(1)
+
+
+def _check(file: str, text: str | None) -> bool:
+    loaded, warnings = _load(file)
+    constraint = loaded.constraint if isinstance(loaded, SamplerConfig) else loaded
+    if text is not None and constraint is None:
+        raise ConfigError(
+            "The preset has no constraint to match.", place="--text", remedy="Leave --text out."
+        )
+    if isinstance(loaded, SamplerConfig):
+        source = read_text(Path(file)) if Path(file).is_file() else ""
+        for finding in loaded.lint():
+            cause = f"{finding.message} [{finding.code}]"
+            warnings.append(located(ConfigError(cause, place=finding.place, remedy=finding.remedy), source))
+    if constraint is not None:
+        inner = "" if constraint is loaded else "constraint"
+        warnings += [warning.within(inner) for warning in constraint.warnings()]
+    for warning in warnings:
+        _say(f"warning: {warning.within(file=file)}")
+    noun = "preset" if isinstance(loaded, SamplerConfig) else _NOUNS.get(loaded.kind, loaded.kind)
+    count = f", {len(warnings)} warning{'s' * (len(warnings) > 1)}" if warnings else ""
+    _say(f"{file}: ok ({noun}{count})")
+    return text is None or constraint is None or _matches(file, constraint, text)
+
+
+def _load(file: str) -> tuple[SamplerConfig | Constraint, list[SamplerError]]:
+    path = Path(file)
+    suffix = path.suffix.lower()
+    if suffix in (".lark", ".gbnf"):
+        return constraint_from_file(path), []
+    if suffix == ".json":
+        data = read_json(read_text(path))
+        keys = set(data) if isinstance(data, dict) else set()
+        if keys & _SCHEMA_KEYS or not (keys & _PRESET_KEYS or "extends" in keys):
+            doubt = ConstraintError(
+                "This was read as a JSON schema, but has none of the usual keywords, such as type.",
+                remedy="If these are another program's settings, use the convert command.",
+            )
+            return constraint_from_file(path), [doubt] if keys and not keys & _SCHEMA_KEYS else []
+    if file in bundled_files("grammars").keys() - bundled_files("presets").keys():
+        return Grammar.builtin(file), []
+    return SamplerConfig.load(file), []
+
+
+def _matches(file: str, constraint: Constraint, text: str) -> bool:
+    mismatch = constraint.mismatch(text)
+    if mismatch is None:
+        _say(f"{file}: the text matches")
+        return True
+    expected = [*mismatch.expected, *(["the end of the text"] if mismatch.can_end else [])]
+    cause = "The text ends too soon." if mismatch.offset >= len(text) else "The text stops matching here."
+    shown = ConstraintError(cause, remedy=f"Expected: {', '.join(expected)}").pointing_at(
+        text, mismatch.offset
+    )
+    _say(f"{file}: the text does not match, at {shown}")
+    return False
+
+
+def _say(text: str) -> None:
+    result(harmless(text))

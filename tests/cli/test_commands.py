@@ -1,0 +1,188 @@
+import io
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import jsonschema
+import pytest
+from rich.console import Console
+
+from nobody_sampler import SamplerConfig, Vocabulary, build_sampler
+from nobody_sampler.cli import main
+from nobody_sampler.cli.explain import draw
+from nobody_sampler.files import bundled_files
+from tests.runtimes.models import PERSON, tiny_llama_folder
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit:
+            main(list(map(str, arguments)))
+        return Outcome(exit.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def generate(run):
+    return lambda *arguments: run("generate", "Hi", "--model", tiny_llama_folder(), *arguments)
+
+
+def save(name, text):
+    Path(name).write_text(text, encoding="utf-8-sig", newline="\r\n")
+    return name
+
+
+def test_generate_prints_only_the_answer_and_says_when_it_was_closed(generate):
+    status, out, err = generate("--json-schema", save("person.json", json.dumps(PERSON)), "--max-tokens", 16)
+    jsonschema.validate(json.loads(out), PERSON)
+    assert status == 0
+    assert "closed to fit 16 tokens" in err
+
+
+def test_generate_says_when_it_was_cut_off_and_follows_the_seed(generate):
+    first, again, other = (
+        generate("--max-tokens", 5, "--preset", "creative", "--seed", seed) for seed in (1, 1, 2)
+    )
+    assert first.out == again.out != other.out
+    assert "cut off" in first.err
+
+
+def test_generate_with_a_regex_or_a_grammar(generate):
+    status, out, err = generate("--regex", "é[0-9]")
+    assert (status, re.fullmatch("é[0-9]\n", out) is not None) == (0, True)
+    assert "The answer" not in err
+    assert generate("--grammar", save("g.gbnf", 'root ::= "a" b\nb ::= "b"')).out == "ab\n"
+    json.loads(generate("--grammar", "json", "--max-tokens", 8).out)
+
+
+def test_a_terminal_is_shown_escapes_and_a_pipe_gets_them(generate, monkeypatch):
+    assert generate("--regex", r"\x1b\[2J").out == "\x1b[2J\n"
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert generate("--regex", r"\x1b\[2J").out == "\\x1b[2J\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["generate", "Hi", "--regex", "("], 1, "ConstraintError"),
+        (["generate", "Hi", "--preset", "creatve"], 1, "creative"),
+        (["generate", "Hi", "--json-schema", "[bold]\x1b.json"], 1, "[bold]\\x1b.json"),
+        (["generate", "Hi", "--grammar", "jsn"], 1, "json"),
+        (["generate", "Hi", "--max-tokens", "0"], 1, "max_tokens"),
+        (["generate", "Hi", "--regex", "a", "--grammar", "csv"], 2, "only one"),
+        (["generate"], 2, "PROMPT"),
+        (["presets", "nope"], 1, "nope"),
+        (["convert", "default", "--to", "openai"], 1, "top_k"),
+        (["check", "missing.yaml"], 1, "missing.yaml"),
+        (["check", "default", "--text", "a"], 1, "no constraint"),
+    ],
+)
+def test_bad_input_is_a_message_on_standard_error_before_any_model_loads(run, arguments, status, message):
+    outcome = run(*arguments)
+    assert (outcome.status, outcome.out) == (status, "")
+    assert message in outcome.err
+    assert "Loading" not in outcome.err
+
+
+def test_check_goes_through_every_file(run):
+    status, out, err = run(
+        "check",
+        save("bad.yml", "steps:\n  - top_kk: 4\n"),
+        save("odd.yaml", "# crème\nsteps:\n  - top_k: 5\n  - penalties: 1.1\n"),
+        save("preset.json", '{"steps": ["dry"]}'),
+        save("schema.json", '{"type": "object", "description": "é"}'),
+        save("foreign.json", '{"temp": 0.7}'),
+        save("spare.lark", 'start: "a"\nspare: "b"\n'),
+        save("tabs.yaml", "steps:\n\t- dry\n"),
+    )
+    assert status == 1
+    assert "bad.yml:2:5" in err
+    assert re.search(r"tabs.yaml:2.*\btab", err, re.DOTALL | re.IGNORECASE)
+    for expected in ("warning: odd.yaml:4:5", "preset.json: ok (preset)", "schema.json: ok (JSON schema)"):
+        assert expected in out
+    assert "convert command" in out
+    assert "spare.lark: ok (grammar, 1 warning)" in out
+
+
+def test_check_shows_where_a_text_stops_matching(run):
+    grammar = save("g.lark", 'start: "é[b]" ("x" | "y")')
+    assert run("check", grammar, "--text", "é[b]x")[:2] == (
+        0,
+        "g.lark: ok (grammar)\ng.lark: the text matches\n",
+    )
+    status, out, _ = run("check", grammar, "--text", "é[b]\x1b")
+    assert status == 1
+    assert "line 1, column 5" in out
+    assert "é[b]" in out
+    assert re.search("Expected: .*x.*y", out)
+    assert "\x1b" not in out
+    assert "too soon" in run("check", grammar, "--text", "é").out
+
+
+def test_everything_bundled_is_listed_printed_and_passes_check(run):
+    listing = run("presets").out
+    for folder in ("presets", "grammars"):
+        for name, path in bundled_files(folder).items():
+            assert re.search(rf"^  {name} +\w", listing, re.MULTILINE)
+            assert run("presets", path.name).out == path.read_text(encoding="utf-8")
+            assert run("check", name).status == 0
+    assert SamplerConfig.from_yaml(run("presets", "creative").out) == SamplerConfig.load("creative")
+
+
+def test_convert_there_and_back(run):
+    status, out, err = run("convert", save("Modelfile", "FROM x\nPARAMETER temperature 0.5\n"))
+    assert (
+        SamplerConfig.from_yaml(out)
+        == build_sampler().top_k(40).top_p(0.9).temperature(0.5).seed(None).dist()
+    )
+    assert (status, "top_k 40" in err) == (0, True)
+    request = json.loads(run("convert", save("mine.yaml", out), "--to", "llama.cpp").out)
+    assert request["samplers"] == ["top_k", "top_p", "temperature"]
+    assert json.loads(run("convert", "Modelfile", "--from", "ollama", "--to", "llama.cpp").out) == request
+    assert "our own presets" in run("convert", "mine.yaml").err
+
+
+def test_explain_reports_each_step_of_a_model(run):
+    status, out, _ = run("explain", "Hi", "--model", tiny_llama_folder(), "--regex", "[0-9]", "--top", 3)
+    assert status == 0
+    assert "49,152 → 10 tokens" in out
+    assert re.findall(r"^\w+", out, re.MULTILINE) == [
+        "logits",
+        "constraint",
+        "top_k",
+        "top_p",
+        "temperature",
+        "dist",
+    ]
+
+
+def test_bars_are_to_scale_and_tokens_are_not_markup():
+    vocabulary = Vocabulary([b"[red]", b"\x1b[2J", b":smile:", b"<end>"], [3])
+    reports = build_sampler().top_k(2).build().compile(vocabulary).explain([1.0986123, 0, -9, -9], leading=3)
+    screen = io.StringIO()
+    draw(reports, Console(file=screen, width=70))
+    lines = screen.getvalue().splitlines()
+    assert "':smile:'" in lines[3]
+    assert re.fullmatch(r" +'\[red\]' +75.0% █{30} *", lines[7])
+    assert re.fullmatch(r" +'\\x1b\[2J' +25.0% █{9}[█▉] *", lines[8])
+
+
+def test_python_dash_m():
+    command = [sys.executable, "-m", "nobody_sampler", "presets", "nope"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("ConfigError")
