@@ -1,0 +1,12 @@
+import json
+
+import jsonschema
+
+from examples import demo
+
+
+def test_the_demo_prints_valid_json_and_nothing_else(capsys):
+    demo.main()
+    person = json.loads(capsys.readouterr().out)
+    jsonschema.validate(person, demo.SCHEMA)
+    assert "Ada" in person["name"]
