@@ -38,12 +38,15 @@ class Guide:
     def __init__(
         self, grammar: MaskGrammar, vocabulary: Vocabulary, stop_ids: tuple[int, ...], limits: Limits
     ) -> None:
-        for reference in grammar.references:
-            reference.token_id(vocabulary)
-        self.masker = Masker(grammar.start, vocabulary, stop_ids, limits)
+        named: set[int] = set()
+        if grammar.references:
+            with Work(limits, "max_compile_steps", "compile"):
+                named.update(*(reference.token_ids(vocabulary) for reference in grammar.references))
+        self.masker = Masker(grammar.start, vocabulary, stop_ids, named, limits)
         self._trie = self.masker.engine.splitter.trie
         self._dead_ends = self.masker.memo.table()
         self._stops = frozenset(self.masker.stop_ids)
+        self._never_text = frozenset(self.masker.never_text)
         with Work(limits, "max_compile_steps", "compile"):
             self.careful = not self._spells_all_it_needs(grammar)
             start = self.masker.start()
@@ -61,12 +64,12 @@ class Guide:
     def _spells_all_it_needs(self, grammar: MaskGrammar) -> bool:
         """True if the character that a completion picks from any of the grammar's sets can be spelled."""
         vocabulary, engine = self.masker.vocabulary, self.masker.engine
-        if any(reference.token_id(vocabulary) in self._stops for reference in grammar.references):
+        if any(reference.closing_token(vocabulary) in self._stops for reference in grammar.references):
             return False
         single_bytes = engine.single_bytes
-        if self._stops:
+        if self._never_text:
             single_bytes = single_bytes - {
-                text[0] for t in self._stops if len(text := vocabulary.texts[t]) == 1
+                text[0] for t in self._never_text if len(text := vocabulary.texts[t]) == 1
             }
         if len(single_bytes) == 256:
             return True
@@ -147,7 +150,7 @@ class Guide:
         return tuple(route)
 
     def _spell(self, text: bytes) -> list[int] | None:
-        return self._trie.fewest_tokens(text, self._stops)
+        return self._trie.fewest_tokens(text, self._never_text)
 
     def best_route(self, position: Position) -> Route | None:
         """Like `route`, but try harder: the shortest text is not always the one with the fewest tokens."""

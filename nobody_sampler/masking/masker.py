@@ -82,9 +82,11 @@ class Engine:
 
 
 class Masker:
-    """Masks and steps for one grammar. `stop_ids` act as further end tokens."""
+    """Masks and steps for one grammar. `stop_ids` act as further end tokens; `named` ones are read whole."""
 
-    def __init__(self, rule: Node, vocabulary: Vocabulary, stop_ids: Iterable[int], limits: Limits) -> None:
+    def __init__(
+        self, rule: Node, vocabulary: Vocabulary, stop_ids: Iterable[int], named: set[int], limits: Limits
+    ) -> None:
         self.vocabulary = vocabulary
         self.limits = limits
         self.engine = Engine.of(vocabulary)
@@ -92,6 +94,8 @@ class Masker:
         self.parser = Parser(self.memo)
         self.stop_ids = tuple(token for token in stop_ids if token not in vocabulary.eos_ids)
         self.end_ids = (*vocabulary.eos_ids, *self.stop_ids)
+        self._whole_only = frozenset(t for t in named if vocabulary.texts[t] and t not in self.stop_ids)
+        self.never_text = (*self.stop_ids, *self._whole_only)
         self.finished = State((), can_end=False)
         self._rule = rule
         self._starts = self.memo.table()
@@ -148,7 +152,7 @@ class Masker:
                     ended.setdefault(len(data), []).append((node, frame))
                 else:
                     survivors.append((after, node, frame))
-        threads = state.threads if data else ()
+        threads = state.threads if data and token not in self._whole_only else ()
         following, used_text = self.parser.resume(threads, data, self.recent(position), survivors, ended)
         if following is not None and not used_text:
             state.next[token] = following
@@ -176,8 +180,13 @@ class Masker:
             elif not split.shared and split.words is None:
                 ids += split.ids
                 splits.remove(split)
-        shared = self.engine.union(frozenset(splits), self.end_ids if state.can_end else (), self.stop_ids)
-        mask = shared.plus(set(ids).difference(self.stop_ids)) if ids else shared
+        added = self.end_ids if state.can_end else ()
+        if self._whole_only:
+            for terminal in {thread[0] for thread in state.threads}:
+                if isinstance(terminal, TokenTerminal):
+                    added += tuple(t for t in self._whole_only if terminal.read_token(t, self.vocabulary))
+        shared = self.engine.union(frozenset(splits), added, self.never_text)
+        mask = shared.plus(set(ids).difference(self.never_text)) if ids else shared
         self.memo.size += mask.own_bytes(shared) + 10 * len(unsure)
         return mask, [
             token for token in dict.fromkeys(unsure) if token not in mask and token not in self.end_ids

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from itertools import chain
 
 from nobody_sampler.errors import ConstraintError
 from nobody_sampler.masking.terminals import DONE, Terminal, intern
+from nobody_sampler.masking.work import spend
 from nobody_sampler.vocabulary import Vocabulary
 
 
@@ -27,47 +29,63 @@ class TokenTerminal(Terminal, ABC):
 
 
 class TokenReference(TokenTerminal):
-    """One token, given by id or by its spelling; or, negated, any one text token but that."""
+    """One token, given by its spelling or by ranges of ids; or, negated, any one text token but those.
+
+    As in llama.cpp, a token that a grammar names is read only whole, and never as text.
+    """
 
     __slots__ = ("name", "negated")
 
-    def __init__(self, name: int | str, negated: bool = False) -> None:
+    def __init__(self, name: str | tuple[range, ...], negated: bool = False) -> None:
         super().__init__()
         self.name, self.negated = name, negated
 
     def __str__(self) -> str:
-        return "!" * self.negated + (self.name if isinstance(self.name, str) else f"<[{self.name}]>")
+        if isinstance(self.name, str):
+            return "!" * self.negated + self.name
+        ids = ",".join(f"{ids[0]}-{ids[-1]}" if len(ids) > 1 else str(ids[0]) for ids in self.name)
+        return "!" * self.negated + f"<[{ids}]>"
 
-    def token_id(self, vocabulary: Vocabulary) -> int:
-        token = self.name if isinstance(self.name, int) else vocabulary.id_of(self.name.encode())
-        if token is None or token >= len(vocabulary):
+    def _ranges(self, vocabulary: Vocabulary) -> tuple[range, ...]:
+        if not isinstance(self.name, str):
+            return self.name
+        token = vocabulary.id_of(self.name.encode(errors="surrogatepass"))
+        return () if token is None else (range(token, token + 1),)
+
+    def token_ids(self, vocabulary: Vocabulary) -> list[int]:
+        """The ids that it names, once they are checked against the vocabulary."""
+        ranges = self._ranges(vocabulary)
+        if not ranges or any(ids.stop > len(vocabulary) for ids in ranges):
             raise ConstraintError(
                 "This vocabulary has no such token.",
                 place=str(self),
                 remedy="Name a token of this model, or write the text in quotes.",
             )
-        if token in vocabulary.eos_ids and not self.negated:
+        spend(sum(len(ids) // 20 for ids in ranges))
+        named = [token for ids in ranges for token in ids]
+        if not self.negated and set(vocabulary.eos_ids).issuperset(named):
             raise ConstraintError(
                 "This token ends the reply, so a grammar cannot ask for it.",
                 place=str(self),
                 remedy="Leave it out: an end token is allowed wherever the grammar can end.",
             )
-        return token
+        if self.negated and self.closing_token(vocabulary) is None:
+            raise ConstraintError("This rules out every token.", place=str(self), remedy="Name fewer.")
+        return named
 
     def whole_tokens(self, vocabulary: Vocabulary) -> list[int]:
-        named = self.token_id(vocabulary)
+        named = set(self.token_ids(vocabulary))
         if not self.negated:
-            return [named]
-        return [token for token, text in enumerate(vocabulary.texts) if text and token != named]
+            return sorted(named.difference(vocabulary.eos_ids))
+        return [token for token, text in enumerate(vocabulary.texts) if text and token not in named]
 
     def read_token(self, token: int, vocabulary: Vocabulary) -> Terminal | None:
-        named = token == self.token_id(vocabulary)
+        named = any(token in ids for ids in self._ranges(vocabulary)) and token not in vocabulary.eos_ids
         return DONE if (not named and vocabulary.texts[token] if self.negated else named) else None
 
     def closing_token(self, vocabulary: Vocabulary) -> int | None:
-        if not self.negated:
-            return self.token_id(vocabulary)
-        return next((token for token in range(len(vocabulary)) if self.read_token(token, vocabulary)), None)
+        tokens = range(len(vocabulary)) if self.negated else chain(*self._ranges(vocabulary))
+        return next((token for token in tokens if self.read_token(token, vocabulary)), None)
 
     def cost(self) -> float:
         return 1  # costs bound the number of tokens, so one token counts as one byte
