@@ -10,7 +10,7 @@ from nobody_sampler.config import (
     SamplingParams,
     build_sampler,
 )
-from nobody_sampler.constraints import Choice, CompiledConstraint, Constraint, JsonSchema, Regex
+from nobody_sampler.constraints import Choice, CompiledConstraint, Constraint, Grammar, JsonSchema, Regex
 from nobody_sampler.errors import (
     ConfigError,
     ConstraintError,
@@ -39,6 +39,7 @@ __all__ = [
     "Constraint",
     "ConstraintError",
     "ContextFullError",
+    "Grammar",
     "JsonSchema",
     "LimitError",
     "Limits",

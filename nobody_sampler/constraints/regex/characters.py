@@ -7,6 +7,7 @@ import unicodedata
 
 from nobody_sampler.constraints.regex import unicode
 from nobody_sampler.constraints.regex.meanings import ECMA, character_class
+from nobody_sampler.constraints.regex.tree import Span
 from nobody_sampler.errors import ConstraintError, UnsupportedError
 from nobody_sampler.masking.charset import CharSet
 from nobody_sampler.masking.work import spend
@@ -27,11 +28,16 @@ _CLOSED_LATER = re.compile(r"\](?:[^\[\]\\]|\\.)*+\]", re.DOTALL)
 
 
 class Cursor:
-    """A place in the source of a pattern."""
+    """A place in the source of a pattern. `origin` is the text that holds the pattern, and where."""
 
-    def __init__(self, source: str, place: str, flags: int) -> None:
+    def __init__(self, source: str, place: str, flags: int, origin: tuple[str, int]) -> None:
         self.source, self.place, self.flags = source, place, flags
         self.offset = 0
+        self._origin = origin
+
+    def span(self, start: int) -> Span:
+        """What has been read since `start`."""
+        return self._origin[0], self._origin[1] + start, self.offset - start
 
     def take(self, expected: re.Pattern[str]) -> re.Match[str] | None:
         if match := expected.match(self.source, self.offset):
@@ -46,9 +52,7 @@ class Cursor:
     def error(
         self, start: int, cause: str, remedy: str, kind: type[ConstraintError] = ConstraintError
     ) -> ConstraintError:
-        """An error about what has been read since `start`."""
-        error = kind(cause, place=self.place, remedy=remedy)
-        return error.pointing_at(self.source, start, self.offset - start)
+        return kind(cause, place=self.place, remedy=remedy).pointing_at(*self.span(start))
 
     def backreference(self, start: int) -> ConstraintError:
         return self.error(

@@ -3,40 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
-from operator import methodcaller
 
 from nobody_sampler.constraints.base import Constraint
 from nobody_sampler.constraints.regex.patterns import full_match
+from nobody_sampler.constraints.rules.expressions import NOTHING, Either, Expression, Rule, Text
+from nobody_sampler.constraints.rules.nodes import Layout
 from nobody_sampler.errors import ConstraintError
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.masking.charset import CharSet
-from nobody_sampler.masking.grammar import END, Edge, Ending, MaskGrammar, Node
-from nobody_sampler.masking.languages import charsets
-from nobody_sampler.masking.search import is_empty, live_steps
-from nobody_sampler.masking.terminals import Terminal
-from nobody_sampler.masking.text import spell
+from nobody_sampler.masking.grammar import MaskGrammar
 from nobody_sampler.masking.words import OneOf
-
-
-class _AnyTerminal(Node):
-    """A rule that reads one of some terminals or, if `optional`, nothing."""
-
-    def __init__(self, terminals: Sequence[Terminal], optional: bool) -> None:
-        self._terminals, self._optional = terminals, optional
-
-    def edges(self) -> Sequence[Edge]:
-        return [(symbol, END) for symbol in (*self._terminals, *[None] * self._optional)]
-
-    @cached_property
-    def _cheapest(self) -> Sequence[Terminal]:
-        return () if self._optional else (min(self._terminals, key=methodcaller("cost")),)
-
-    def ending(self) -> Ending:
-        return self._cheapest
-
-    def cost(self) -> float:
-        return sum(terminal.cost() for terminal in self._cheapest)
 
 
 class Regex(Constraint):
@@ -61,15 +37,14 @@ class Regex(Constraint):
         return self.pattern
 
     def _build(self) -> MaskGrammar:
-        language = full_match(self.pattern, self.limits)
-        if is_empty(language):
+        layout = Layout(Rule(Text(full_match(self.pattern, self.limits))))
+        if layout.start is None:
             raise ConstraintError(
                 "No text matches this pattern.",
                 place="regex",
                 remedy="Look for an anchor, a lookaround or a class that rules out what stands beside it.",
             )
-        terminals = [spell(language)] if live_steps(language) else []
-        return MaskGrammar(_AnyTerminal(terminals, language.nullable), lambda: charsets([language]))
+        return layout.grammar()
 
 
 class Choice(Constraint):
@@ -106,10 +81,10 @@ class Choice(Constraint):
                 place=f"choice[{self.choices.index(error.object)}]",
                 remedy="Write the whole character.",
             ) from None
-        terminals = [OneOf(layer, {}) for layer in _prefix_free_layers(words)]
-        return MaskGrammar(
-            _AnyTerminal(terminals, "" in self.choices), lambda: set(map(CharSet.of, set(together)))
-        )
+        options: list[Expression] = [OneOf(layer, {}) for layer in _prefix_free_layers(words)]
+        start = Layout(Rule(Either(options + [NOTHING] * ("" in self.choices)))).start
+        assert start is not None
+        return MaskGrammar(start, lambda: set(map(CharSet.of, set(together))))
 
 
 def _bad_choice(cause: str, place: str = "choice") -> ConstraintError:

@@ -32,9 +32,12 @@ _FLAG_GROUP = re.compile(r"\(\?(?!\))([imsxau]*)(?:\)|(?:-([imsx]+))?(:))")
 _EMPTY_TEXT_HAS_NO_BOUNDARY = re.match(r"\B", "") is not None  # true from Python 3.14
 
 
-def parse(source: str, flags: int, limits: Limits, place: str) -> Pattern:
+def parse(
+    source: str, flags: int, limits: Limits, place: str, origin: tuple[str, int] | None = None
+) -> Pattern:
+    """Errors point into `origin`, a text and the pattern's offset in it, if there is one."""
     limits.check_size(source, place)
-    return _Parser(Cursor(source, place, flags), limits).parse()
+    return _Parser(Cursor(source, place, flags, origin or (source, 0)), limits).parse()
 
 
 @dataclass(slots=True)
@@ -88,11 +91,11 @@ class _Parser:
         cursor, start, flags = self._cursor, self._cursor.offset, self._cursor.flags
         if char in "^$":
             cursor.offset += 1
-            return (meanings.line_start if char == "^" else meanings.line_end)(flags, (start, 1))
+            return (meanings.line_start if char == "^" else meanings.line_end)(flags, cursor.span(start))
         if char != "\\" or not (letter := cursor.source[start + 1 : start + 2]) or letter not in "AZzbB":
             return None
         cursor.offset += 2
-        span = (start, 2)
+        span = cursor.span(start)
         if letter not in "bB":
             return Start(span) if letter == "A" else End(EPSILON, span)
         boundary = meanings.word_boundary(letter == "B", flags, span)
@@ -160,7 +163,7 @@ class _Parser:
         try:
             self._limits.check_nesting(len(self._groups), cursor.place)
         except LimitError as error:
-            raise error.pointing_at(cursor.source, start) from None
+            raise error.pointing_at(*cursor.span(start)) from None
         self._groups.append(_Group(start, opener, flags))
         self._can_repeat = False
 
@@ -213,7 +216,7 @@ class _Parser:
         if opener == ">":
             body = self._atomic(body, group.start)
         elif opener.endswith(("=", "!")):
-            span = (group.start, cursor.offset - group.start)
+            span = cursor.span(group.start)
             body = Look(body, behind=opener[0] == "<", negated=opener[-1] == "!", span=span)
         self._groups[-1].items.append(body)
         cursor.flags, self._can_repeat = group.outer_flags, True

@@ -13,7 +13,7 @@ from nobody_sampler.masking.charset import CharSet
 from nobody_sampler.masking.languages import EPSILON, Language
 from nobody_sampler.masking.work import spend
 
-Span = tuple[int, int]  # an offset and a length in the source
+Span = tuple[str, int, int]  # a source text, and an offset and a length in it
 
 
 class Pattern:

@@ -1,0 +1,171 @@
+"""GBNF, llama.cpp's notation. A rule runs to the next `name ::=`, so line breaks may stand anywhere."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from lark import Token, Tree
+
+from nobody_sampler.constraints.grammars.source import Notation, Reading, Source, Syntax, branches, tokens_in
+from nobody_sampler.constraints.rules.expressions import (
+    IMPOSSIBLE,
+    NOTHING,
+    Either,
+    Expression,
+    Loop,
+    Rule,
+    Series,
+    Text,
+    bottom_up,
+    callees_first,
+)
+from nobody_sampler.masking.charset import CharSet
+from nobody_sampler.masking.languages import ANY_CHAR, chars, literal
+from nobody_sampler.masking.terminals import intern
+from nobody_sampler.masking.whole_tokens import TokenReference
+from nobody_sampler.masking.work import spend
+
+_NOTATION = Notation(
+    r"""
+    start: rule*
+    rule: HEAD "::=" either
+    ?either: series ("|" series)*
+    ?series: _item*
+    _item: loop | "(" either ")" | NAME | STRING | CLASS | ANY | REGEX | TOKEN
+    loop: _item OPERATOR
+
+    HEAD.2: /[A-Za-z0-9_-]++(?=\s*+::=)/
+    NAME: /[A-Za-z0-9_-]+/
+    STRING: /"(?:[^"\\]++|\\.)*+"/s
+    CLASS: /\[(?:[^\]\\]++|\\.)*+\]/s
+    ANY: "."
+    REGEX: /\/(?:[^\/\\]++|\\.)++\/(?:[imsux]++(?![\w-]))?/s
+    TOKEN: /!?<[^>]*+>/
+    OPERATOR: /[*+?]|\{(?:[0-9,\s]|#[^\r\n]*+)*+\}/
+    %ignore /(?:[\s\ufeff]++|#[^\r\n]*+)++/
+    """,
+    {'"': "string", "[": "class", "/": "regular expression", "<": "token reference"},
+    'A rule looks like: name ::= "text" [a-z]{1,3} (other | "x")*',
+)
+_LAYOUT = re.compile(r"\s+|#[^\r\n]*")
+_COUNTS = re.compile(r"\{(?=,?[0-9])([0-9]*)(,?)([0-9]*)\}")
+_TOKEN_IDS = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
+_PIECE = re.compile(r"[^\\]+|\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", re.DOTALL)
+_ESCAPES = {"t": "\t", "r": "\r", "n": "\n"} | {char: char for char in '\\"[]-'}
+
+
+def read(source: Source, start: str | None) -> Reading:
+    definitions = [branches(rule) for rule in source.parse(_NOTATION).children]
+    heads = {str(head): head for head, _ in definitions if isinstance(head, Token)}
+    rules = {name: Rule(IMPOSSIBLE) for name in heads}
+    if start is None:
+        start = "root" if "root" in rules else next(iter(rules), "root")
+    if start not in rules:
+        raise source.no_start(start, rules)
+    reading = Reading(rules[start], [(heads[name], rule) for name, rule in rules.items()])
+    references: dict[TokenReference, None] = {}
+
+    def expression(syntax: Syntax, parts: list[Expression]) -> Expression:
+        if isinstance(syntax, Tree):
+            if syntax.data == "loop":
+                return Loop(parts[0], *_bounds(source, tokens_in(syntax)[-1]))
+            return Either(parts) if syntax.data == "either" else Series(parts)
+        if syntax.type == "NAME":
+            if syntax not in rules:
+                raise source.undefined(syntax, rules)
+            return rules[syntax]
+        if syntax.type == "TOKEN":
+            references[reference := _reference(source, syntax)] = None
+            return reference
+        return _text(source, syntax)
+
+    for head, body in definitions:
+        assert isinstance(head, Token)
+        rules[head].body = bottom_up(body, _operands, expression)
+        if heads[head] is not head:
+            reading.remarks.append((head, f"A later {head:.80} replaces this rule.", "Join the two with |."))
+    used = set(callees_first(reading.start))
+    for head, rule in reading.rules:
+        if rule not in used:
+            reading.note_unused(head)
+    reading.references += references
+    return reading
+
+
+def _operands(syntax: Syntax) -> Sequence[Syntax]:
+    return syntax.children[:1] if isinstance(syntax, Tree) and syntax.data == "loop" else branches(syntax)
+
+
+def _bounds(source: Source, operator: Token) -> tuple[int, int | None]:
+    if len(operator) == 1:
+        return source.bounds(operator)
+    counts = _COUNTS.fullmatch(_LAYOUT.sub("", operator))
+    if counts is None:
+        raise source.error(operator, "This is not a count.", "Write {n}, {n,} or {n,m}.")
+    return source.bounds(operator, counts[1], counts[3] if counts[2] else counts[1])
+
+
+def _text(source: Source, token: Token) -> Text:
+    if token.type == "ANY":
+        return Text(ANY_CHAR)
+    if token.type == "REGEX":
+        return Text(source.terminal(source.pattern(token), token))
+    if token.type == "CLASS":
+        return _class(source, token)
+    pieces = list(_pieces(source, token, 1))
+    if any(isinstance(piece, int) and piece > 0x10FFFF for piece in pieces):
+        raise source.error(token, "No character has so high a number.", r"The last is \U0010FFFF.")
+    return Text(literal("".join(chr(piece) if isinstance(piece, int) else piece for piece in pieces)))
+
+
+def _pieces(source: Source, token: Token, start: int) -> Iterator[str | int]:
+    """Between the token's marks: runs of plain text, and the code of each escape."""
+    for match in _PIECE.finditer(token, start, len(token) - 1):
+        spend(2)
+        if not (piece := match[0]).startswith("\\"):
+            yield piece
+        elif len(piece) > 2:
+            yield int(piece[2:], 16)
+        elif piece[1] in _ESCAPES:
+            yield ord(_ESCAPES[piece[1]])
+        else:
+            remedy = (
+                r"GBNF has \n \r \t \\ \" \[ \] \- \xHH \uHHHH and \UHHHHHHHH. For \d or \s, use a /regex/."
+            )
+            offset = (token.start_pos or 0) + match.start()
+            raise source.error_at(offset, 2, "This escape is unknown or incomplete.", remedy)
+
+
+def _class(source: Source, token: Token) -> Text:
+    negated = token[1] == "^"
+    spend(len(token))
+    members: list[str | int] = []
+    for piece in _pieces(source, token, 1 + negated):
+        members += piece if isinstance(piece, str) else [piece]
+    if not members:
+        return NOTHING  # as in llama.cpp
+    codes = [ord(member) if isinstance(member, str) else member for member in members]
+    ranges, index = [], 0
+    while index < len(codes):
+        last = index + 2 if index + 2 < len(codes) and members[index + 1] == "-" else index
+        if codes[index] <= codes[last]:
+            ranges.append((codes[index], codes[last]))
+        index = last + 1
+    charset = CharSet.of_ranges(ranges)
+    return Text(chars(~charset if negated else charset))
+
+
+def _reference(source: Source, token: Token) -> TokenReference:
+    negated = token[0] == "!"
+    name = token[negated:]
+    if not name.startswith("<["):
+        return intern(TokenReference, name, negated)
+    ranges = []
+    for part in name[2:-1].removesuffix("]").split(","):
+        spend(2)
+        ids = _TOKEN_IDS.fullmatch(part)
+        if ids is None or not name.endswith("]>") or int(ids[2] or ids[1]) < int(ids[1]):
+            raise source.error(token, "These are not token ids.", "Write them as in <[7]> or <[7,10-20]>.")
+        ranges.append(range(int(ids[1]), int(ids[2] or ids[1]) + 1))
+    return intern(TokenReference, tuple(ranges), negated)

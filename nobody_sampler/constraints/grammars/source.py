@@ -1,0 +1,182 @@
+"""The text of a grammar: parsing it with lark, and what both syntaxes read alike."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from functools import cached_property
+from itertools import islice
+
+from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
+
+from nobody_sampler.constraints.regex import syntax
+from nobody_sampler.constraints.regex.edges import as_terminal
+from nobody_sampler.constraints.regex.meanings import FLAGS
+from nobody_sampler.constraints.regex.tree import Pattern
+from nobody_sampler.constraints.rules.expressions import Rule
+from nobody_sampler.errors import ConstraintError, LimitError, UnsupportedError
+from nobody_sampler.limits import Limits
+from nobody_sampler.masking.languages import Language
+from nobody_sampler.masking.whole_tokens import TokenReference
+from nobody_sampler.masking.work import spend
+
+Syntax = Tree[Token] | Token
+
+_CLOSERS = {"(": ")", "[": "]"}
+_SHORT_BOUNDS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+_STEPS_PER_TOKEN = 6
+
+
+@dataclass(frozen=True)
+class Notation:
+    """A syntax of grammars.
+
+    Attributes:
+        rules: the syntax itself, in Lark.
+        unclosed: what each opening character begins, for when its end is missing.
+        reminder: how a rule is written.
+    """
+
+    rules: str
+    unclosed: Mapping[str, str]
+    reminder: str
+
+    @cached_property
+    def parser(self) -> Lark:
+        return Lark(self.rules, parser="lalr", lexer="basic")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A grammar's text. `place` names it in errors."""
+
+    text: str
+    limits: Limits
+    place: str = "grammar"
+
+    def error(
+        self, token: Token, cause: str, remedy: str, kind: type[ConstraintError] = ConstraintError
+    ) -> ConstraintError:
+        return self.error_at(token.start_pos or 0, len(token), cause, remedy, kind)
+
+    def error_at(
+        self, offset: int, length: int, cause: str, remedy: str, kind: type[ConstraintError] = ConstraintError
+    ) -> ConstraintError:
+        return kind(cause, place=self.place, remedy=remedy).pointing_at(self.text, offset, length)
+
+    def parse(self, notation: Notation) -> Tree[Token]:
+        parser = notation.parser.parse_interactive(self.text + "\n")
+        brackets: list[Token] = []
+        try:
+            for token in parser.iter_parse():
+                spend(_STEPS_PER_TOKEN)
+                if token in _CLOSERS:
+                    brackets.append(token)
+                    self._check_nesting(brackets)
+                elif brackets and token == _CLOSERS[brackets[-1]]:
+                    brackets.pop()
+            tree: Tree[Token] = parser.feed_token(Token("$END", ""))
+        except UnexpectedCharacters as error:
+            raise self._bad_character(error.pos_in_stream or 0, notation) from None
+        except UnexpectedToken as error:
+            raise self._bad_token(error.token, brackets, notation) from None
+        return tree
+
+    def _check_nesting(self, brackets: Sequence[Token]) -> None:
+        try:
+            self.limits.check_nesting(len(brackets), self.place)
+        except LimitError as error:
+            raise self.error(brackets[-1], error.cause, error.remedy, LimitError) from None
+
+    def _bad_character(self, offset: int, notation: Notation) -> ConstraintError:
+        char = self.text[offset : offset + 1]
+        if char in notation.unclosed:
+            remedy = "Close it, and put a backslash before a closing mark that belongs inside."
+            return self.error_at(offset, 1, f"This {notation.unclosed[char]} is never closed.", remedy)
+        remedy = 'Text goes in straight double quotes: "so".' if char in "'‘’“”" else notation.reminder
+        return self.error_at(offset, 1, f"The character {char!r} cannot stand here.", remedy)
+
+    def _bad_token(self, token: Token, brackets: Sequence[Token], notation: Notation) -> ConstraintError:
+        ends_rule = token.type in ("$END", "_NEWLINE", "HEAD")
+        if ends_rule and brackets:
+            remedy = f"Add {_CLOSERS[brackets[-1]]} before the rule ends."
+            return self.error(brackets[-1], "This bracket is never closed.", remedy)
+        if ends_rule:
+            offset = len(self.text) if token.type == "$END" else token.start_pos or 0
+            return self.error_at(offset, 1, "This definition is not complete.", notation.reminder)
+        return self.error(token, f"{token.strip()!r:.40} cannot stand here.", notation.reminder)
+
+    def undefined(self, name: Token, defined: Collection[str]) -> ConstraintError:
+        return self.error(name, f"{name:.80} is not defined.", _suggestion(name, defined) or "Define it.")
+
+    def no_start(self, name: str, defined: Collection[str]) -> ConstraintError:
+        remedy = _suggestion(name, defined) or 'Add it, or name another with start="...".'
+        return ConstraintError(f"There is no rule {name!r:.80} to start from.", place="start", remedy=remedy)
+
+    def bounds(self, operator: Token, low: str = "", high: str | None = "") -> tuple[int, int | None]:
+        """The counts of `*`, `+` or `?`; of any other operator, those in `low` and `high`."""
+        if operator in _SHORT_BOUNDS:
+            return _SHORT_BOUNDS[operator]
+        if max(len(low), len(high or "")) > syntax.MOST_DIGITS:
+            cause = f"A count may have at most {syntax.MOST_DIGITS} digits."
+            raise self.error(operator, cause, "Use * or + for no upper bound.", LimitError)
+        least, most = int(low or 0), int(high) if high else None
+        if least < 0 or (most is not None and most < least):
+            raise self.error(operator, "These counts are not a range.", "Count from 0, the smaller first.")
+        return least, most
+
+    def pattern(self, token: Token) -> Pattern:
+        """A `/regex/` with its flags."""
+        body, _, letters = token[1:].rpartition("/")
+        if "l" in letters:
+            raise self.error(
+                token, "The flag l depends on the machine's locale.", "Drop it.", UnsupportedError
+            )
+        if "\n" in body and "x" not in letters:
+            remedy = r"Close it with /. Write \n for a line break, or add the flag x to go on over lines."
+            raise self.error(token, "This regular expression is not closed on its line.", remedy)
+        flags = sum(FLAGS[letter] for letter in set(letters))
+        return syntax.parse(body, flags, self.limits, self.place, (self.text, (token.start_pos or 0) + 1))
+
+    def terminal(self, pattern: Pattern, token: Token) -> Language:
+        try:
+            return as_terminal(pattern)
+        except UnsupportedError as error:
+            if error.line is None:
+                raise self.error(token, error.cause, error.remedy, UnsupportedError) from None
+            raise error.within(self.place) from None
+
+
+@dataclass
+class Reading:
+    """What a front end found in a source. Each name is the token that defines it.
+
+    Attributes:
+        ignored: the languages that may stand between terminals.
+        terminals: those to check for overlap, each with its priority.
+        remarks: the makings of warnings: a place, a cause and a remedy.
+    """
+
+    start: Rule
+    rules: list[tuple[Token, Rule]]
+    ignored: list[Language] = field(default_factory=list)
+    references: list[TokenReference] = field(default_factory=list)
+    terminals: list[tuple[Token, Language, int]] = field(default_factory=list)
+    remarks: list[tuple[Token, str, str]] = field(default_factory=list)
+
+    def note_unused(self, name: Token) -> None:
+        self.remarks.append((name, f"{name:.80} is never used.", "Use it in a rule, or remove it."))
+
+
+def branches(syntax: Syntax) -> Sequence[Syntax]:
+    return syntax.children if isinstance(syntax, Tree) else ()
+
+
+def tokens_in(tree: Tree[Token]) -> list[Token]:
+    return [child for child in tree.children if isinstance(child, Token)]
+
+
+def _suggestion(name: str, defined: Collection[str]) -> str:
+    close = get_close_matches(name[:80], [other[:80] for other in islice(defined, 2000)], n=1)
+    return f"Did you mean {close[0]}?" if close else ""

@@ -1,0 +1,112 @@
+"""EBNF, with names already resolved. Expressions are compared by identity."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from nobody_sampler.masking.languages import EMPTY, EPSILON, Language
+from nobody_sampler.masking.terminals import Terminal
+from nobody_sampler.masking.work import spend
+
+_Part = TypeVar("_Part")
+_Value = TypeVar("_Value")
+
+
+@dataclass(eq=False, slots=True)
+class Text:
+    """Any string of a language, which `size` parts of the source were folded into."""
+
+    language: Language
+    size: int = 1
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Rule:
+    """A rule stands in an expression for a call to itself, so bodies form cycles."""
+
+    body: Expression
+
+
+@dataclass(eq=False, slots=True)
+class Series:
+    items: Sequence[Expression]
+
+
+@dataclass(eq=False, slots=True)
+class Either:
+    items: Sequence[Expression]
+
+
+@dataclass(eq=False, slots=True)
+class Loop:
+    body: Expression
+    low: int
+    high: int | None
+
+
+Expression = Text | Terminal | Rule | Series | Either | Loop
+
+NOTHING = Text(EPSILON)
+IMPOSSIBLE = Text(EMPTY)
+
+
+def parts_of(expression: Expression) -> Sequence[Expression]:
+    if isinstance(expression, Series | Either):
+        return expression.items
+    return (expression.body,) if isinstance(expression, Loop) else ()
+
+
+def with_parts(expression: Expression, parts: Sequence[Expression]) -> Expression:
+    if isinstance(expression, Series | Either):
+        return type(expression)(parts)
+    return Loop(parts[0], expression.low, expression.high) if isinstance(expression, Loop) else expression
+
+
+def bottom_up(
+    root: _Part,
+    parts: Callable[[_Part], Iterable[_Part]],
+    combine: Callable[[_Part, list[_Value]], _Value],
+) -> _Value:
+    """`combine` each part with the values of its own parts, once, and with no recursion."""
+    values: dict[int, tuple[_Part, _Value]] = {}  # holding the part keeps its id from being used again
+    stack: list[tuple[_Part, list[_Part] | None]] = [(root, None)]
+    while stack:
+        part, inner = stack.pop()
+        if inner is not None:
+            spend(3 + len(inner))
+            values[id(part)] = part, combine(part, [values[id(each)][1] for each in inner])
+        elif id(part) not in values:
+            inner = list(parts(part))
+            stack.append((part, inner))
+            stack += [(each, None) for each in reversed(inner)]
+    return values[id(root)][1]
+
+
+def leaves_of(expression: Expression) -> list[Expression]:
+    found, seen = [expression], {expression}
+    for part in found:
+        for inner in parts_of(part):
+            spend(1)
+            if inner not in seen:
+                seen.add(inner)
+                found.append(inner)
+    return [part for part in found if not isinstance(part, Series | Either | Loop)]
+
+
+def callees_first(start: Rule) -> list[Rule]:
+    """The rules that `start` reaches, each after those that it calls, as far as cycles allow."""
+    order: list[Rule] = []
+    seen = {start}
+    stack = [(start, iter(leaves_of(start.body)))]
+    while stack:
+        rule, leaves = stack[-1]
+        callee = next((leaf for leaf in leaves if isinstance(leaf, Rule) and leaf not in seen), None)
+        if callee is None:
+            order.append(rule)
+            stack.pop()
+        else:
+            seen.add(callee)
+            stack.append((callee, iter(leaves_of(callee.body))))
+    return order

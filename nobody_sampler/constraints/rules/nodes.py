@@ -1,0 +1,217 @@
+"""Lay rules out as the engine's state machines, and keep its two invariants.
+
+One search does all the analysis (Knuth 1977, Dijkstra's algorithm for grammars). It finds the cheapest
+ending of every place. A place that it never reaches cannot be finished and is pruned; a rule whose ending
+costs nothing is nullable, and calls to it get an edge that reads nothing beside them.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+
+from nobody_sampler.constraints.rules.cutting import cut
+from nobody_sampler.constraints.rules.expressions import Either, Expression, Loop, Rule, Series, Text
+from nobody_sampler.masking.grammar import END, Edge, Ending, MaskGrammar, Node
+from nobody_sampler.masking.languages import Language, charsets
+from nobody_sampler.masking.search import is_empty, live_steps
+from nobody_sampler.masking.terminals import Terminal
+from nobody_sampler.masking.text import spell
+from nobody_sampler.masking.whole_tokens import TokenReference
+from nobody_sampler.masking.work import spend
+
+_LONGEST_SPELLED = 10_000  # past this many characters a terminal's cost is bounded, not counted
+
+
+class _Place(Node):
+    __slots__ = ("bound", "way_out", "ways")
+
+    def __init__(self) -> None:
+        self.ways: list[Edge] = []
+        self.way_out: Ending = ()
+        self.bound = 0.0
+
+    def edges(self) -> Sequence[Edge]:
+        return self.ways
+
+    def ending(self) -> Ending:
+        return self.way_out
+
+    def cost(self) -> float:
+        return self.bound
+
+
+@dataclass(eq=False, slots=True)
+class _Link:
+    """An edge that is taken from `low` to `high` times."""
+
+    source: _Place
+    symbol: Terminal | _Place | None
+    target: Node
+    low: int = 1
+    high: int | None = 1
+    each: float = 0  # the cost of the symbol
+
+
+@dataclass(frozen=True, slots=True)
+class _Count(Node):
+    """The place in a counted loop after `done` rounds. It exists only once a text reaches it."""
+
+    link: _Link
+    done: int
+
+    def _next(self) -> Node:
+        link, done = self.link, self.done + 1
+        if done == link.high:
+            return link.target
+        return _Count(link, min(done, link.low) if link.high is None else done)
+
+    def _may_leave(self) -> bool:
+        return self.done >= self.link.low or self.link.each == 0
+
+    def edges(self) -> Sequence[Edge]:
+        again = (self.link.symbol, self._next())
+        return (again, (None, self.link.target)) if self._may_leave() else (again,)
+
+    def ending(self) -> Ending:
+        assert self.link.symbol is not None
+        return (self.link.target,) if self._may_leave() else (self.link.symbol, self._next())
+
+    def cost(self) -> float:
+        rounds = 0 if self._may_leave() else (self.link.low - self.done) * self.link.each
+        return rounds + self.link.target.cost()
+
+
+class Layout:
+    """The state machines of a rule and of all that it calls. `start` is None if no text matches."""
+
+    def __init__(self, start: Rule) -> None:
+        self._terminals: dict[Language, Terminal | None] = {}
+        self._costs: dict[Terminal, float] = {}
+        self._cuts: dict[Language, Expression] = {}
+        self._entries: dict[Rule, _Place] = {}
+        self._links: list[_Link] = []
+        self._pending: list[tuple[Expression, bool, _Place, Node]] = []
+        first = self._entry(start, False)
+        while self._pending:
+            spend(4)
+            self._connect(*self._pending.pop())
+        self._finishable = self._find_endings()
+        for link in self._links:
+            self._add_edges(link)
+        self.start: Node | None = first if first in self._finishable else None
+
+    def grammar(self, references: Sequence[TokenReference] = ()) -> MaskGrammar:
+        assert self.start is not None
+        return MaskGrammar(self.start, partial(charsets, list(self._terminals)), references)
+
+    def is_endless(self, rule: Rule) -> bool:
+        """Is it called, though no text can finish it?"""
+        return rule in self._entries and self._entries[rule] not in self._finishable
+
+    def _entry(self, rule: Rule, is_cut: bool) -> _Place:
+        if rule not in self._entries:
+            self._entries[rule] = _Place()
+            self._pending.append((rule.body, is_cut, self._entries[rule], END))
+        return self._entries[rule]
+
+    def _connect(self, expression: Expression, is_cut: bool, source: _Place, target: Node) -> None:
+        """Lead from `source` to `target`. Nothing leads back into the one or out of the other."""
+        if isinstance(expression, Text) and not is_cut:
+            language = expression.language
+            if language not in self._cuts:
+                self._cuts[language] = cut(language)
+            expression, is_cut = self._cuts[language], True
+        if isinstance(expression, Text):
+            if terminal := self._terminal(expression.language):
+                self._links.append(_Link(source, terminal, target))
+            if expression.language.nullable:
+                self._links.append(_Link(source, None, target))
+        elif isinstance(expression, Terminal):
+            self._costs[expression] = expression.cost()
+            self._links.append(_Link(source, expression, target))
+        elif isinstance(expression, Rule):
+            self._links.append(_Link(source, self._entry(expression, False), target))
+        elif isinstance(expression, Either):
+            self._pending += [(item, is_cut, source, target) for item in expression.items]
+        elif isinstance(expression, Series):
+            places = [source, *(_Place() for _ in expression.items[1:])]
+            self._pending += [
+                (item, is_cut, before, after)
+                for item, before, after in zip(expression.items, places, [*places[1:], target], strict=True)
+            ]
+        else:
+            self._connect_loop(expression, is_cut, source, target)
+
+    def _connect_loop(self, loop: Loop, is_cut: bool, source: _Place, target: Node) -> None:
+        if loop.low == 0:
+            self._links.append(_Link(source, None, target))
+        if loop.high == 1:
+            self._pending.append((loop.body, is_cut, source, target))
+        elif loop.high is None and loop.low <= 1:
+            before, after = _Place(), _Place()
+            self._pending.append((loop.body, is_cut, before, after))
+            self._links += [
+                _Link(source, None, before),
+                _Link(after, None, before),
+                _Link(after, None, target),
+            ]
+        elif loop.high != 0:
+            body = self._entry(Rule(loop.body), is_cut)
+            self._links.append(_Link(source, body, target, max(loop.low, 1), loop.high))
+
+    def _terminal(self, language: Language) -> Terminal | None:
+        """None if the language has no string but the empty one."""
+        if language not in self._terminals:
+            terminal = spell(language) if not is_empty(language) and live_steps(language) else None
+            self._terminals[language] = terminal
+            if terminal is not None:
+                huge = language.plain and language.least > _LONGEST_SPELLED
+                self._costs[terminal] = 4 * min(language.least, 2**60) if huge else terminal.cost()
+        return self._terminals[language]
+
+    def _find_endings(self) -> set[Node]:
+        waiting: dict[Node, list[_Link]] = {}
+        for link in self._links:
+            for needed in {link.target, link.symbol}:
+                if isinstance(needed, Node):
+                    waiting.setdefault(needed, []).append(link)
+        order = count()
+        queue: list[tuple[float, bool, int, _Link]] = []
+        finished: set[Node] = set()
+        node = END
+        while True:
+            finished.add(node)
+            for link in waiting.get(node, ()):
+                spend(3)
+                symbol = link.symbol
+                if link.target in finished and (not isinstance(symbol, Node) or symbol in finished):
+                    if symbol is not None:
+                        link.each = symbol.cost() if isinstance(symbol, Node) else self._costs[symbol]
+                    cost = float(link.low) * link.each + link.target.cost()
+                    heapq.heappush(queue, (cost, symbol is not None, next(order), link))
+            while queue and queue[0][-1].source in finished:
+                heapq.heappop(queue)
+            if not queue:
+                return finished
+            cost, _, _, link = heapq.heappop(queue)
+            node = link.source
+            node.bound = cost
+            if link.symbol is None or link.each == 0:
+                node.way_out = (link.target,)
+            else:
+                node.way_out = (link.symbol, link.target) if link.high == 1 else (_Count(link, 0),)
+
+    def _add_edges(self, link: _Link) -> None:
+        symbol, target = link.symbol, link.target
+        if target not in self._finishable or (isinstance(symbol, Node) and symbol not in self._finishable):
+            return
+        if link.high != 1:
+            link.source.ways.append((None, _Count(link, 0)))
+            return
+        link.source.ways.append((symbol, target))
+        if isinstance(symbol, Node) and link.each == 0:
+            link.source.ways.append((None, target))
