@@ -159,7 +159,7 @@ def replay(step, tokens, rows):
     seconds = []
     for position, token in enumerate(tokens):
         row = rows[position % len(rows)].copy()
-        row[token] = 19
+        row[token] = 24
         seconds.append(step(row, token))
     return seconds
 
@@ -179,9 +179,9 @@ def our_step(config, vocabulary):
 def peers_step(schema, tokenizer, llama):
     matcher = llguidance.LLMatcher(tokenizer, llguidance.LLMatcher.grammar_from_json_schema(schema))
     bitmask = np.empty((tokenizer.vocab_size + 31) // 32, np.int32)
-    address, size = bitmask.ctypes.data, bitmask.nbytes
 
     def step(row, token):
+        address, size = bitmask.ctypes.data, bitmask.nbytes
         started = perf_counter()
         matcher.unsafe_compute_mask_ptr(address, size)
         accepted = matcher.consume_token(token)

@@ -83,7 +83,7 @@ def constraint_from_data(data: object, folder: Path | None, limits: Limits) -> C
             return constraint_from_file(path, limits=limits, **options)
         return _MAKERS[kind](source, limits=limits, **options)
     except SamplerError as error:
-        if error.place in options:
+        if error.place.partition("[")[0] in data:  # it already names one of these keys
             error.place = f"constraint.{error.place}"
             raise
         raise error.within(place) from None

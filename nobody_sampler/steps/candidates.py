@@ -1,7 +1,8 @@
 """The tokens that are still in the running, and the few questions that steps ask about them.
 
 A step is written once, against `Candidates`. Each pick starts with a lazy view of all the logits
-(`logits_view.py`); the first cut turns that into a short list, on which everything is cheap.
+(`logits_view.py`). The first cut turns that into arrays (`Listed`) or, if few are left, into plain
+lists (`Shortlist`), on which everything is cheap.
 
 Invariants: candidates never change once made; a list holds live tokens only, with float64 logits
 within ±`LARGEST`. Rank order is by descending logit, the lower id first among equals.
@@ -40,7 +41,7 @@ class Edit(Protocol):
         """Whether any logit may go up."""
 
     def __call__(self, ids: Ids, logits: Floats) -> Floats:
-        """New logits for these live tokens, within ±`LARGEST`; `-inf` drops one."""
+        """New logits for these live tokens, within ±`LARGEST`. Only a `Drop` gives `-inf`."""
 
 
 class Offsets:
@@ -218,15 +219,20 @@ class Listed(Candidates):
 
     def top(self, count: int) -> Candidates:
         size = len(self.ids)
-        if size <= _SHORT and min(count, size) <= _FEW:
+        if size <= _FEW or (count <= _FEW and size <= 2 * _FEW):
             order = self.rank_order()[:count]
             return Shortlist(self.ids[order].tolist(), self.logits[order].tolist())
         if count >= size:
             return self
-        last = np.partition(self.logits, size - count)[size - count]
-        kept = self.logits > last
-        kept[(self.logits == last).nonzero()[0][: count - np.count_nonzero(kept)]] = True
-        return self.where(kept)
+        partitioned = self.logits.copy()
+        partitioned.partition(size - count)
+        last = partitioned.item(size - count)
+        kept = self.reaching(last)
+        if len(kept.ids) > count:  # a tie at the cut, which the lower ids win
+            flags = kept.logits > last
+            flags[(~flags).nonzero()[0][: count - np.count_nonzero(flags)]] = True
+            kept = kept.where(flags)
+        return kept.top(count)
 
     def reaching(self, floor: float) -> Listed:
         return self.where(self.logits >= floor)
