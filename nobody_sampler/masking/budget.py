@@ -36,7 +36,7 @@ class Budget:
             route = guide.best_route(position) or ()
         if len(route) > max_tokens:
             raise ConfigError(
-                f"The budget is too small: the shortest valid text that we can find takes {len(route)} tokens.",
+                f"The budget is too small: the shortest valid text found takes {len(route)} tokens.",
                 place="max_tokens",
                 remedy=f"Raise max_tokens to at least {len(route)}.",
             )

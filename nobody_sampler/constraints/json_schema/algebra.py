@@ -311,7 +311,7 @@ class _Conjunction(AllOf):
 
 
 def _union(alternatives: list[Values], within: Values = NO_VALUES) -> Values:
-    """Any of some values. If all come from `within`, a shape that one of them keeps whole covers the others."""
+    """Any of some values. If all are parts of `within`, shapes that are kept whole cover the others."""
     alternatives = [values for values in alternatives if values]
     if len(alternatives) <= 1:
         return alternatives[0] if alternatives else NO_VALUES

@@ -69,7 +69,7 @@ class ArrayLayout:
         )
 
     def steps(self, position: Position) -> list[tuple[Schema, Position]]:
-        """The next item, split by which `contains` it matches, and where each kind leads. Some may be dead ends."""
+        """The next item, split by which `contains` it matches, and where each leads, dead ends included."""
         shape, algebra = self.shape, self.context.algebra
         if shape.max_items is not None and position.length >= shape.max_items:
             return []

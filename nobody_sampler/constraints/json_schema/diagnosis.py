@@ -28,7 +28,7 @@ def why_empty(root: Schema, rules: Rules) -> ConstraintError:
         "No value that we can write satisfies this schema"
         + (", and one is required here." if path[1:] else "."),
         place=place,
-        remedy="Look for keywords that contradict each other. For a very large or precise number, raise max_digits.",
+        remedy="Look for keywords that contradict each other. For a very long number, raise max_digits.",
     )
 
 

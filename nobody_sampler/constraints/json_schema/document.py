@@ -76,7 +76,7 @@ class Site:
                 raise ConstraintError(
                     f'"{keyword}" points to {reference!r}, and the document has nothing there.',
                     place=self.pointer(keyword),
-                    remedy='Add the definition, or correct the reference. An "$id" above it changes what "#" means.',
+                    remedy='Add the definition, or correct the path. An "$id" above changes what "#" is.',
                 ) from None
             raise UnsupportedError(
                 f'"{keyword}" points outside the document, to {reference!r}, and we never fetch anything.',

@@ -13,7 +13,7 @@ from fractions import Fraction
 
 from nobody_sampler.constraints.json_schema.numbers import NumberShape
 from nobody_sampler.masking.charset import CharSet
-from nobody_sampler.masking.languages import EMPTY, Language, Steps, intern
+from nobody_sampler.masking.languages import EMPTY, Language, Steps, intern, tighter
 from nobody_sampler.masking.work import spend
 
 FLOAT_DIGITS = 15  # a float64 keeps this many, so a reader sees the same multiple that we wrote
@@ -47,7 +47,7 @@ class _Range:
         return max(0, min(self._max_places, FLOAT_DIGITS - digits))
 
     def holds_one(self, prefix: int, free_digits: int, places: int) -> bool:
-        """Is a wanted number among those that add `free_digits` to `prefix`, the last `places` after the point?"""
+        """Add `free_digits` to `prefix`, and put the point before the last `places`: can that be wanted?"""
         spend(1)
         least, most, step, banned = self._units[places]
         if any(step % divisor == 0 for divisor in banned):
@@ -58,6 +58,16 @@ class _Range:
             all(unit % divisor for divisor in banned) for unit in range(first + -first % step, last + 1, step)
         )
 
+    def fewest_places(self, prefix: int, free_digits: int, written: int, room: int) -> int | None:
+        """How many places must follow those `written`, if up to `room` in all will do."""
+
+        def will_do(places: int) -> bool:
+            return self.holds_one(prefix, free_digits + places - written, places)
+
+        if room < max(written, 1) or not will_do(room):
+            return None
+        return next(filter(will_do, range(max(written, 1), room + 1))) - written
+
 
 class _Numeral(Language):
     """What can follow `digits` digits and `places` more after the point, which together read `value`."""
@@ -66,7 +76,7 @@ class _Numeral(Language):
 
     def __init__(self, wanted: _Range, value: int, digits: int, places: int, least: int) -> None:
         self.range, self.value, self.digits, self.places = wanted, value, digits, places
-        self.nullable, self.least, self.plain = least == 0, least, False
+        self.nullable, self.least, self.plain = least == 0, least, True
 
     def _derive(self) -> Steps:
         wanted, value, digits, places = self.range, self.value, self.digits, self.places
@@ -93,22 +103,23 @@ def _numeral(wanted: _Range, value: int, digits: int, places: int) -> Language:
 
 
 def _fewest_characters(wanted: _Range, value: int, digits: int, places: int) -> int | None:
-    """A lower bound on what must still come, which is 0 only for a whole numeral; None for a dead end."""
+    """How many characters must still come; None for a dead end."""
     if places != _BEFORE_POINT:
-        totals = range(max(places, 1), wanted.places_after(digits) + 1)
-        return next(
-            (total - places for total in totals if wanted.holds_one(value, total - places, total)), None
-        )
+        return wanted.fewest_places(value, 0, places, wanted.places_after(digits))
+    if not digits:
+        rests = [_fewest_characters(wanted, first, 1, places) for first in range(10)]
+        return min((rest + 1 for rest in rests if rest is not None), default=None)
+    best = None
     for more in range(min(wanted.max_digits - digits, wanted.max_digits if value else 0) + 1):
+        if best is not None and best <= more:
+            break
         if wanted.holds_one(value, more, 0):
             return more
-        if (room := wanted.places_after(digits + more)) and wanted.holds_one(value, more + room, room):
-            return more + 1
-    return None
+        if needed := wanted.fewest_places(value, more, 0, wanted.places_after(digits + more)):
+            best = tighter(best, more + 1 + needed)
+    return best
 
 
 def multiples(shape: NumberShape, least: Fraction | int, most: Fraction | int, max_digits: int) -> Language:
-    """The numerals from `least` to `most` that are the multiples which `shape` asks for. May be empty."""
-    if least > most:
-        return EMPTY
-    return intern(_Numeral, _Range(shape, least, most, max_digits), 0, 0, _BEFORE_POINT, 1)
+    """The numerals from `least` to `most` that are the multiples which `shape` asks for."""
+    return _numeral(_Range(shape, least, most, max_digits), 0, 0, _BEFORE_POINT)

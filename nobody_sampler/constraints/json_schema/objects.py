@@ -115,9 +115,9 @@ class ObjectLayout:
     def _named_variants(self, name: str, declared: bool) -> list[Variant]:
         if not name.isascii() and encoded(name) is None:
             return []
-        if self._closed and not declared and name not in self.shape.required:
-            if not self._is_patterned(lambda keys: keys.holds(name)):
-                return []
+        is_extra = self._closed and not declared and name not in self.shape.required
+        if is_extra and not self._is_patterned(lambda keys: keys.holds(name)):
+            return []
         return self._variants(lambda each, disputed: each.schemas_of(name, disputed))
 
     def _is_patterned(self, matches: Callable[[Strings], bool | None]) -> bool:

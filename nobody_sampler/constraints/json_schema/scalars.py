@@ -29,7 +29,8 @@ def intersect_scalars(first: Values, second: Values) -> Values:
                 elif None in verdicts:
                     strings.append(StringShape.disputed(literal))
             elif not isinstance(literal, Word):
-                if holders := [shape for shape in described.numbers if shape.holds(literal)]:
+                holders = [shape for shape in described.numbers if shape.holds(literal)]
+                if holders:
                     literals.add(literal)
                     plain = plain or all(shape.plain for shape in holders)
     return Values(frozenset(literals), tuple(numbers), tuple(strings), plain_integers=plain)
