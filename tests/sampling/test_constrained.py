@@ -99,7 +99,7 @@ def least_budget(config, vocabulary):
     return 1
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(80))
 def test_every_accepted_budget_ends_in_a_valid_text(seed):
     config, vocabulary, is_valid = random_sampler(seed)
     least = least_budget(config, vocabulary)

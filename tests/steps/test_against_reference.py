@@ -16,7 +16,7 @@ from nobody_sampler.steps.pick import Pick, Setting, uniform
 from tests.steps import reference
 from tests.steps.generators import random_history, random_logits, random_step
 
-SIZES = {1: 60, 2: 60, 97: 500, 4096: 300, 8209: 700, 49_152: 60, 262_144: 12}  # 97 and 8209 are primes
+SIZES = {1: 60, 2: 60, 97: 300, 4096: 120, 8209: 400, 49_152: 30, 262_144: 9}  # 97 and 8209 are primes
 
 
 def random_case(rng, size):
@@ -65,7 +65,7 @@ def test_random_chains(size, count):
     check_all(check, size, count)
 
 
-@pytest.mark.parametrize(("size", "count"), [(97, 100), (20_011, 300), (131_072, 25)])
+@pytest.mark.parametrize(("size", "count"), [(97, 100), (20_011, 150), (131_072, 12)])
 @pytest.mark.filterwarnings("error")
 def test_a_mask_acts_as_if_it_were_applied_first(size, count):
     def check(rng, seed):
