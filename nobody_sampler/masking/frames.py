@@ -82,6 +82,7 @@ class Prediction:
     rule: Node
     starts: list[tuple[Terminal, Node, Node]]
     callers: dict[Node, list[tuple[Node, Node]]]
+    nullable: bool = False
 
     @staticmethod
     def of(rule: Node) -> Prediction:
@@ -89,6 +90,7 @@ class Prediction:
         places = [(rule, rule)]
         seen = {(rule, rule)}
         for node, owner in places:
+            prediction.nullable |= node.final and owner == rule
             for symbol, target in node.edges():
                 spend(2)
                 if isinstance(symbol, Terminal):

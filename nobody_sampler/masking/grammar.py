@@ -15,9 +15,10 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from nobody_sampler.masking.charset import CharSet
-from nobody_sampler.masking.terminals import Terminal
+from nobody_sampler.masking.terminals import Terminal, intern
 from nobody_sampler.masking.whole_tokens import TokenReference
 
 Edge = tuple["Terminal | Node | None", "Node"]
@@ -26,14 +27,18 @@ Recent = Callable[[int], bytes]  # gives at least the last n bytes of the text, 
 
 
 class Node:
-    """A place in a rule. Nodes are compared by hash and equality, so equal places should be equal."""
+    """A place in a rule. Nodes are compared by hash and equality, so equal places should be equal.
+
+    Attributes:
+        final: the rule may end here.
+        may_loop: it may lead back to itself without reading. Saying that it cannot saves an analysis.
+        shared: it belongs to no one constraint, so its masks are kept on the vocabulary.
+    """
 
     __slots__ = ()
-
-    @property
-    def final(self) -> bool:
-        """May the rule end here?"""
-        return False
+    final: ClassVar[bool] = False
+    may_loop: ClassVar[bool] = True
+    shared: bool = False
 
     def edges(self) -> Sequence[Edge]:
         return ()
@@ -51,13 +56,14 @@ class Node:
         return math.inf
 
     def labelled(self, label: Hashable) -> Node:
-        """Where an edge to this node really leads, when its terminal ends with a label."""
+        """Where an edge to this node really leads, when its terminal ends with a label. Remember it."""
         return self
 
 
 class _End(Node):
     __slots__ = ()
-    final = True
+    final = shared = True
+    may_loop = False
 
     def cost(self) -> float:
         return 0
@@ -67,56 +73,57 @@ END: Node = _End()
 """The end of a rule. A call that returns to it is a tail call, and takes no room however deep it goes."""
 
 
-class Step(Node):
-    """Reads one terminal, or calls one rule, and goes on to another node."""
-
-    __slots__ = ("_symbol", "_then")
-
-    def __init__(self, symbol: Terminal | Node, then: Node) -> None:
-        self._symbol, self._then = symbol, then
-
-    def edges(self) -> Sequence[Edge]:
-        return ((self._symbol, self._then),)
-
-    def ending(self) -> Ending:
-        return self._symbol, self._then
-
-    def cost(self) -> float:
-        return self._symbol.cost() + self._then.cost()
-
-
 class Fork(Node):
-    """Takes any one of several edges, none of which is empty or labelled."""
+    """Takes any one of several edges, none of which is empty or labelled, or leads back here."""
 
-    __slots__ = ("_edges",)
+    __slots__ = ("_cost", "_edges", "shared")
+    may_loop = False
 
-    def __init__(self, edges: Sequence[Edge]) -> None:
+    def __init__(self, edges: Sequence[Edge], shared: bool = False) -> None:
         self._edges = edges
+        self._cost: float | None = None
+        self.shared = shared
 
     def edges(self) -> Sequence[Edge]:
         return self._edges
 
-    def _cheapest(self) -> Step:
-        return min((Step(symbol, then) for symbol, then in self._edges if symbol is not None), key=Step.cost)
-
     def ending(self) -> Ending:
-        return self._cheapest().ending()
+        symbol, then = min(self._edges, key=_edge_cost) if len(self._edges) > 1 else self._edges[0]
+        assert symbol is not None
+        return symbol, then
 
     def cost(self) -> float:
-        return self._cheapest().cost()
+        if self._cost is None:
+            self._cost = min(map(_edge_cost, self._edges))
+        return self._cost
+
+
+def _edge_cost(edge: Edge) -> float:
+    return edge[1].cost() + (0 if edge[0] is None else edge[0].cost())
+
+
+def fork(*edges: Edge) -> Node:
+    """A `Fork`; the same one for all constraints, if all that it leads to is shared."""
+    for symbol, then in edges:
+        if not (then.shared and symbol is not None and symbol.shared):
+            return Fork(edges)
+    return intern(Fork, edges, True)
 
 
 class Capture(Node, ABC):
     """A place whose future depends on the text just read, such as a key that must not come again.
 
-    Accepting a token calls `resolve`. A mask is cached and so cannot see the text: it follows `edges`,
-    which must hold whatever the text is, and end in an `Unsure` terminal where the text would matter.
+    Accepting a token calls `resolve`. A mask is cached and so cannot see the text: it follows `blind`,
+    which must hold whatever the text is, and ends in an `Unsure` terminal where the text would matter.
     """
 
     __slots__ = ()
 
     @abstractmethod
     def resolve(self, recent: Recent) -> Node: ...
+
+    @abstractmethod
+    def blind(self) -> Node: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,8 +135,10 @@ class MaskGrammar:
         charsets: gives the sets of characters that its terminals are built from (`languages.charsets`).
             With them we can tell that a vocabulary which lacks some bytes never needs them.
         references: the tokens that the grammar names, to be checked against the vocabulary.
+        reads_special_tokens: it has a marker, which may come as a special token.
     """
 
     start: Node
     charsets: Callable[[], set[CharSet]]
     references: Sequence[TokenReference] = ()
+    reads_special_tokens: bool = False

@@ -42,7 +42,7 @@ class Guide:
         if grammar.references:
             with Work(limits, "max_compile_steps", "compile"):
                 named.update(*(reference.token_ids(vocabulary) for reference in grammar.references))
-        self.masker = Masker(grammar.start, vocabulary, stop_ids, named, limits)
+        self.masker = Masker(grammar, vocabulary, stop_ids, named, limits)
         self._trie = self.masker.engine.splitter.trie
         self._dead_ends = self.masker.memo.table()
         self._stops = frozenset(self.masker.stop_ids)
@@ -90,8 +90,7 @@ class Guide:
         )
 
     def mask(self, position: Position) -> TokenMask:
-        with self.masker.work():
-            mask, used_text = self.masker.mask(position)
+        mask, used_text = self.masker.mask(position)
         if self.careful:
             flags = mask.flags(len(self.masker.vocabulary)).copy()
             live: dict[State | None, bool] = {None: False, self.masker.finished: True}
@@ -108,8 +107,7 @@ class Guide:
 
     def step(self, position: Position, token: int) -> State | None:
         """The state after a token of the vocabulary, or None if it is not allowed."""
-        with self.masker.work():
-            state = self.masker.step(position, token)
+        state = self.masker.step(position, token)
         if self.careful and state is not None and state is not self.masker.finished:
             return state if self.route((state, token, position)) is not None else None
         return state
@@ -167,8 +165,7 @@ class Guide:
             *_, position, route = heapq.heappop(queue)
             if beat is not None and len(route) + 1 >= beat:
                 continue
-            with self.masker.work():
-                tokens = self.masker.mask(position)[0].ids().tolist()
+            tokens = self.masker.mask(position)[0].ids().tolist()
             if beat is not None and len(tokens) > _SHORTCUT_TRIES:
                 continue
             tries -= len(tokens)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nobody_sampler.masking.charset import CharSet
-from nobody_sampler.masking.grammar import Edge, Ending, MaskGrammar, Node, Step
+from nobody_sampler.masking.grammar import Edge, Ending, MaskGrammar, Node, fork
 from nobody_sampler.masking.languages import chars, repeat
 from nobody_sampler.masking.terminals import intern
 from nobody_sampler.masking.text import spell
@@ -33,5 +33,8 @@ class _Gap(Node):
 
 
 def after_marker(grammar: MaskGrammar, marker: str) -> MaskGrammar:
-    start = Step(intern(UntilMarker, marker.encode(), 0), _Gap(grammar.start))
-    return MaskGrammar(start, lambda: grammar.charsets() | set(map(CharSet.of, marker)), grammar.references)
+    start = fork((intern(UntilMarker, marker.encode(), 0), _Gap(grammar.start)))
+    needed = set(map(CharSet.of, marker))
+    return MaskGrammar(
+        start, lambda: grammar.charsets() | needed, grammar.references, reads_special_tokens=True
+    )

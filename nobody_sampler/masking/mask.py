@@ -40,9 +40,9 @@ class TokenMask:
 
     __slots__ = ("_base", "_bytes", "_extra", "_ids", "_is_dense")
 
-    def __init__(self, words: Words, extra: Collection[int] = ()) -> None:
+    def __init__(self, words: Words, extra: Collection[int] = (), packed: memoryview | None = None) -> None:
         self._base = words
-        self._bytes = words.data.cast("B")
+        self._bytes = packed or words.data.cast("B")
         self._extra = extra
         self._ids: Ids | None = None
         self._is_dense = False
@@ -50,14 +50,14 @@ class TokenMask:
     def plus(self, ids: Collection[int]) -> TokenMask:
         """This mask, with those tokens allowed too."""
         packed = self._bytes
-        extra = [token for token in ids if not packed[token >> 3] >> (token & 7) & 1]
+        extra = [token for token in set(ids) if not packed[token >> 3] >> (token & 7) & 1]
         if not extra:
             return self
         if len(extra) > 48:
             words = self._base.copy()
             set_bits(words, (*self._extra, *extra))
             return TokenMask(words)
-        return TokenMask(self._base, (*self._extra, *extra))
+        return TokenMask(self._base, (*self._extra, *extra), packed)
 
     def own_bytes(self, shared: TokenMask) -> int:
         """About how much memory it takes beyond the mask that it was made from."""

@@ -7,7 +7,7 @@ A state seen before is a dictionary hit, and a matcher forks or rolls back by ke
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from nobody_sampler.masking.frames import BOTTOM, Frame, Place, Prediction
@@ -23,110 +23,99 @@ Thread = tuple[Terminal, Node, Frame]
 
 
 class State:
-    """Where the parser stands. `next`, `mask`, `cost` and `route` are filled in by those who need them.
+    """Where the parser stands. `next`, `mask`, `cost` and `route` are filled in by those who need them."""
 
-    Attributes:
-        blind: it was reached through a `Capture` without the text, so it serves masks only.
-    """
+    __slots__ = ("can_end", "cost", "mask", "next", "route", "threads")
 
-    __slots__ = ("blind", "can_end", "cost", "mask", "next", "route", "threads")
-
-    def __init__(self, threads: tuple[Thread, ...], can_end: bool, blind: bool = False) -> None:
+    def __init__(self, threads: tuple[Thread, ...], can_end: bool) -> None:
         self.threads = threads
         self.can_end = can_end
-        self.blind = blind
         self.next: dict[int, State] = {}
         self.mask: TokenMask | None = None
         self.cost: int | None = None
         self.route: tuple[int, ...] | None = None
 
     def forget(self) -> None:
-        self.next = {}
+        self.next.clear()
         self.mask = self.route = None
 
 
 class Parser:
     def __init__(self, memo: Memo) -> None:
         self._memo = memo
-        self._states = memo.table()
+        self._states = (memo.table(), memo.table())  # by can_end
         self._closures = memo.table()
         self._predictions = memo.table()
         self._frames = memo.table()
-        self._labelled = memo.table()
 
     def start(self, rule: Node) -> State:
-        return self.closure(((rule, BOTTOM),))
+        return self.state(*self._close([(rule, BOTTOM)], lambda size: b"")[:2])
 
-    def state(self, threads: tuple[Thread, ...], can_end: bool, blind: bool = False) -> State:
-        key = (threads, can_end, blind)
-        state: State | None = self._states.get(key)
+    def state(self, threads: tuple[Thread, ...], can_end: bool) -> State:
+        states = self._states[can_end]
+        state: State | None = states.get(threads)
         if state is None:
-            state = self._states[key] = State(threads, can_end, blind)
+            state = states[threads] = State(threads, can_end)
             self._memo.hold(state, 450 + 90 * len(threads))
         return state
 
-    def labelled(self, node: Node, label: Hashable) -> Node:
-        target: Node | None = self._labelled.get((node, label))
-        if target is None:
-            target = self._labelled[node, label] = node.labelled(label)
-            self._memo.size += 300
-        return target
+    def prediction(self, rule: Node) -> Prediction:
+        prediction: Prediction | None = self._predictions.get(rule)
+        if prediction is None:
+            prediction = self._predictions[rule] = Prediction.of(rule)
+            self._memo.size += 400 + 80 * len(prediction.starts) + 200 * len(prediction.callers)
+        return prediction
 
-    def closure(self, places: tuple[Place, ...], recent: Recent | None = None) -> State:
-        """The threads that can start at these places. Without `recent`, captures are passed blind."""
-        state: State | None = self._closures.get(places)
-        if state is None:
-            state = self._closures[places] = self._close(places, None)
-            self._memo.size += 150 + 70 * len(places)
-        return self._close(places, recent) if state.blind and recent is not None else state
-
-    def _close(self, places: tuple[Place, ...], recent: Recent | None) -> State:
+    def _close(self, places: list[Place], recent: Recent) -> tuple[tuple[Thread, ...], bool, bool]:
+        """The threads that can start at some places; can the text end there; and was `recent` read?"""
         threads: list[Thread] = []
         calls: dict[Node, list[Place]] = {}
-        can_end = blind = False
-        pending, seen = list(places), set()
-        for place in pending:
+        can_end = used_text = False
+        seen = set()
+        for place in places:
             if place in seen:
                 continue
             seen.add(place)
             node, frame = place
-            if isinstance(node, Capture):
-                if recent is not None:
-                    pending.append((node.resolve(recent), frame))
-                    continue
-                blind = True
             if node.final:
                 can_end = can_end or frame is BOTTOM
-                pending += frame.returns
+                places += frame.returns
+            elif isinstance(node, Capture):
+                used_text = True
+                places.append((node.resolve(recent), frame))
             for symbol, target in node.edges():
                 if isinstance(symbol, Terminal):
                     threads.append((symbol, target, frame))
                 elif symbol is None:
-                    pending.append((target, frame))
+                    places.append((target, frame))
                 elif target is END and frame is not BOTTOM:
                     calls.setdefault(symbol, []).extend(frame.returns)
                 else:
                     calls.setdefault(symbol, []).append((target, frame))
         for rule, returns in calls.items():
-            threads += self._call(rule, tuple(dict.fromkeys(returns)))
-        spend(len(pending) + len(threads))
-        return self.state(tuple(dict.fromkeys(threads)), can_end, blind)
+            threads += self._call(rule, tuple(dict.fromkeys(returns) if len(returns) > 1 else returns))
+        if len(places) == 1:
+            return tuple(threads), can_end, used_text
+        spend(len(places) + len(threads))
+        return tuple(dict.fromkeys(threads)), can_end, used_text
 
     def _call(self, rule: Node, returns: tuple[Place, ...]) -> list[Thread]:
-        prediction: Prediction | None = self._predictions.get(rule)
-        if prediction is None:
-            prediction = self._predictions[rule] = Prediction.of(rule)
-            self._memo.size += 400 + 80 * len(prediction.starts) + 200 * len(prediction.callers)
-        spend(len(returns))
+        frame = self._frames.get(returns)
+        if frame is None:
+            spend(len(returns))
+            frame = self._frames[returns] = Frame(returns)
+            self._memo.size += 250 + 60 * len(returns)
+        if not rule.may_loop:
+            edges = rule.edges()
+            threads = [(symbol, target, frame) for symbol, target in edges if isinstance(symbol, Terminal)]
+            if len(threads) == len(edges):
+                return threads
+        prediction = self.prediction(rule)
         if not prediction.callers:
-            frame = self._frames.get(returns)
-            if frame is None:
-                frame = self._frames[returns] = Frame(returns)
-                self._memo.size += 250 + 60 * len(returns)
             return [(terminal, target, frame) for terminal, target, _ in prediction.starts]
-        frames = self._frames.get((rule, returns))
+        frames = self._frames.get((rule, frame))
         if frames is None:
-            frames = self._frames[rule, returns] = prediction.frames(returns)
+            frames = self._frames[rule, frame] = prediction.frames(returns)
             self._memo.size += (250 + 8 * len(returns)) * len(frames)
         return [(terminal, target, frames[owner]) for terminal, target, owner in prediction.starts]
 
@@ -147,33 +136,44 @@ class Parser:
         can_end = used_text = False
         while True:
             for terminal, node, frame in threads:
-                current: Terminal | None = terminal
-                position = offset
-                while current is not None and position < end:
-                    current, position = current.advance(data, position)
-                    if current is not None and current.accepting:
-                        target = node if current.label is None else self.labelled(node, current.label)
+                current, position = terminal.advance(data, offset)
+                while current is not None:
+                    if current.accepting:
+                        target = node if current.label is None else node.labelled(current.label)
                         ended.setdefault(position, []).append((target, frame))
                         if current.closed:
-                            current = None
-                if current is not None:
-                    survivors.append((current, node, frame))
+                            break
+                    if position == end:
+                        survivors.append((current, node, frame))
+                        break
+                    current, position = current.advance(data, position)
             if not ended:
                 break
             offset = min(ended)
-            places = tuple(ended.pop(offset))
-            following = self.closure(places)
-            if following.blind:
-                used_text = True
-                following = self.closure(places, _extended(recent, data[:offset]))
-            if offset == end and not survivors:
-                return following, used_text
-            threads, can_end = following.threads, following.can_end and offset == end
+            places = ended.pop(offset)
+            key = places[0] if len(places) == 1 else tuple(places)
+            closure = self._closures.get(key)
+            if closure is None:
+                closure = self._close(places, partial(_extended, recent, data[:offset]))
+                if closure[2]:
+                    used_text = True
+                else:
+                    self._closures[key] = closure
+                    self._memo.size += 300 + 90 * len(closure[0])
+            threads = closure[0]
+            if offset == end:
+                can_end = closure[1]
+                if not survivors:
+                    return self.state(threads, can_end), used_text
+                survivors += threads
+                break
             spend(len(threads))
-        if not survivors and not can_end:
+        if not survivors:
             return None, used_text
-        return self.state(tuple(dict.fromkeys(survivors)), can_end), used_text
+        return self.state(
+            tuple(dict.fromkeys(survivors) if len(survivors) > 1 else survivors), can_end
+        ), used_text
 
 
-def _extended(recent: Recent, more: bytes) -> Recent:
-    return lambda size: recent(size) + more
+def _extended(recent: Recent, more: bytes, size: int) -> bytes:
+    return recent(size) + more

@@ -10,17 +10,18 @@ paid for once, and a new schema only walks its own keys.
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nobody_sampler.masking.mask import Words, pack
+from nobody_sampler.masking.mask import pack, word_count
 from nobody_sampler.masking.memo import Memo
 from nobody_sampler.masking.sweep import Sweep, Visits
 from nobody_sampler.masking.terminals import Terminal, Unsure
 from nobody_sampler.masking.text import Counted, can_finish, fewest_characters
+from nobody_sampler.masking.token_sets import TokenSet, TokenSets
 from nobody_sampler.masking.whole_tokens import TokenTerminal
 from nobody_sampler.masking.words import Excluding, OneOf, unescape
 from nobody_sampler.masking.work import spend
@@ -34,31 +35,23 @@ _STRING_BODY = re.compile(rb'(?:[^"\\]|\\.)*(?=")', re.DOTALL)
 class Frontier:
     """A set of trie nodes, with what is remembered about it."""
 
-    __slots__ = ("children", "closers", "nodes", "splits")
+    __slots__ = ("children", "closers", "nodes", "reaches", "splits", "walks")
 
     def __init__(self, nodes: tuple[int, ...]) -> None:
         self.nodes = nodes
-        self.splits: dict[Hashable, Split] = {}
-        self.children: dict[int, list[int]] | None = None
-        self.closers: frozenset[bytes] | None = None
+        self.forget()
 
     def forget(self) -> None:
-        self.splits = {}
-        self.children = self.closers = None
+        self.splits: dict[Hashable, Split] = {}
+        self.reaches: dict[Hashable, object] = {}
+        self.walks: dict[bytes, tuple[tuple[int, ...], Frontier | None]] = {}
+        self.children: dict[int, tuple[int, ...]] | None = None
+        self.closers: frozenset[bytes] | None = None
 
 
-@dataclass(slots=True, eq=False)
-class Split:
-    """The tokens inside, as `ids` or as `words`; and the exits, by the label that the terminal ends with.
-
-    `unsure` tokens may or may not be allowed. A split that is not `shared` belongs to one constraint.
-    """
-
-    ids: Sequence[int] = ()
-    words: Words | None = None
-    exits: Sequence[tuple[Hashable, Frontier]] = ()
-    unsure: Sequence[int] = ()
-    shared: bool = True
+# The tokens inside; more of them, by id, for a terminal that only one constraint has; and the exits, each
+# with the label that the terminal ends with.
+Split = tuple[TokenSet, tuple[int, ...], tuple[tuple[Hashable, Frontier], ...]]
 
 
 @dataclass(slots=True)
@@ -79,11 +72,12 @@ class Splitter:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.trie = Trie(vocabulary.texts)
         self.memo = Memo()
+        self.sets = TokenSets(word_count(len(vocabulary)), self.memo)
         self.root = Frontier((0,))
         self._vocabulary = vocabulary
         self._frontiers = self.memo.table()
-        self._word_walks = self.memo.table()
         self._profiles = self.memo.table()
+        self._few_tokens = self.memo.table()
 
     def split(self, terminal: Terminal, frontier: Frontier) -> Split:
         if isinstance(terminal, OneOf):
@@ -118,22 +112,22 @@ class Splitter:
             self.memo.size += 250 + 40 * len(key)
         return frontier
 
-    def _children(self, frontier: Frontier) -> dict[int, list[int]]:
+    def _children(self, frontier: Frontier) -> dict[int, tuple[int, ...]]:
         children = frontier.children
         if children is None:
-            children = {}
+            groups: dict[int, list[int]] = {}
             nodes = self.trie.children(np.array(frontier.nodes))[0].tolist()
             spend(len(nodes) // 8)
             labels = self.trie.labels
             for node in nodes:
-                children.setdefault(labels[node], []).append(node)
-            frontier.children = children
+                groups.setdefault(labels[node], []).append(node)
+            children = frontier.children = {byte: tuple(group) for byte, group in groups.items()}
             self.memo.hold(frontier, 300 + 100 * len(children) + 40 * len(nodes))
         return children
 
     def _split_by_sweep(self, terminal: Terminal, frontier: Frontier) -> Split:
         sweep = Sweep(self.trie)
-        sweep.run(terminal, self._children(frontier))
+        sweep.run(terminal, self._children(frontier), frontier is self.root)
         if sweep.went_wide:
             visits = sweep.arrays()
             accepts = np.array([state.accepting for state in visits.terminals])
@@ -141,9 +135,19 @@ class Splitter:
             return self._split_of_nodes(visits.nodes, visits.nodes[accepts[visits.states]], closed)
         first_child = self.trie.first_child
         ends = {n for n, state, _ in sweep.visits if state.accepting and first_child[n] < first_child[n + 1]}
-        ids = self.trie.tokens_at([visit[0] for visit in sweep.visits])
-        self.memo.size += 200 + 40 * len(ids)
-        return Split(ids=tuple(ids), exits=((None, self._frontier(sorted(ends))),) if ends else ())
+        return self._split_of(self._few([visit[0] for visit in sweep.visits]), sorted(ends))
+
+    def _split_of(self, inside: TokenSet, ends: list[int]) -> Split:
+        return inside, (), ((None, self._frontier(ends)),) if ends else ()
+
+    def _few(self, nodes: list[int]) -> TokenSet:
+        """Equal sets are one object, which makes the unions that they are in the same too."""
+        ids = tuple(sorted(self.trie.tokens_at(nodes)))
+        tokens: TokenSet | None = self._few_tokens.get(ids) if ids else self.sets.empty
+        if tokens is None:
+            tokens = self._few_tokens[ids] = TokenSet(ids)
+            self.memo.size += 300 + 40 * len(ids)
+        return tokens
 
     def _split_of_nodes(self, alive: Nodes, ends: Nodes, closed: bool) -> Split:
         trie = self.trie
@@ -155,29 +159,26 @@ class Splitter:
             last = np.searchsorted(ranks, trie.ranks[ends]) + trie.subtree_sizes[ends] - 1
             whole = ranks.take(last, mode="clip") == trie.ranks[ends] + trie.subtree_sizes[ends] - 1
             ends = ends[~(whole & (last < len(ranks)))]
-        exits = ((None, self._frontier(ends.tolist())),) if len(ends) else ()
         if len(alive) <= _FEW:
-            self.memo.size += 200 + 40 * len(alive)
-            return Split(ids=tuple(trie.tokens_at(alive.tolist())), exits=exits)
+            return self._split_of(self._few(alive.tolist()), ends.tolist())
         flags = np.zeros(len(trie), np.bool_)
         flags[alive] = True
         words = pack(flags[trie.node_of])
         self.memo.size += 300 + words.nbytes
-        return Split(words=words, exits=exits)
+        return self._split_of(TokenSet(words=words), ends.tolist())
 
     def _with_whole_tokens(self, split: Split, terminal: TokenTerminal) -> Split:
         flags = np.zeros(len(self._vocabulary), np.bool_)
-        flags[[*split.ids, *terminal.whole_tokens(self._vocabulary)]] = True
-        words = pack(flags) if split.words is None else pack(flags) | split.words
-        self.memo.size += words.nbytes
-        return Split(words=words, exits=split.exits)
+        flags[terminal.whole_tokens(self._vocabulary)] = True
+        self.memo.size += len(flags) // 8
+        return self.sets.join(split[0], TokenSet(words=pack(flags))), (), split[2]
 
     def _split_unsure(self, terminal: Unsure, frontier: Frontier) -> Split:
         children = self._children(frontier)
         nodes = [node for byte in terminal.first_bytes for node in children.get(byte, ())]
         unsure = [token for node in nodes for token in self.trie.tokens_under(node)]
         self.memo.size += 40 * len(unsure)
-        return Split(unsure=unsure)
+        return TokenSet(unsure=tuple(unsure)) if unsure else self.sets.empty, (), ()
 
     def _split_counted(self, terminal: Counted, frontier: Frontier) -> Split:
         profile = self._profile(terminal.base, frontier)
@@ -204,7 +205,7 @@ class Splitter:
         profile: _Profile | None = self._profiles.get((base, frontier))
         if profile is None:
             sweep = Sweep(self.trie, counting=True)
-            sweep.run(base, self._children(frontier))
+            sweep.run(base, self._children(frontier), frontier is self.root)
             profile = self._profiles[base, frontier] = _profile_of(sweep.arrays(), self.trie.longest + 1)
             self.memo.size += 1000 + 12 * len(profile.nodes) + 30 * len(profile.group_states)
         return profile
@@ -212,15 +213,14 @@ class Splitter:
     def _split_words(self, terminal: OneOf, frontier: Frontier) -> Split:
         ids: list[int] = []
         exits = []
-        depth, walks = terminal.depth, self._word_walks
+        depth, walks = terminal.depth, frontier.walks
         spend(len(terminal.words))
         for word in terminal.words:
-            key = (word[depth:], frontier)
-            prefixes, rest = walks.get(key) or self._walk_word(*key)
+            prefixes, rest = walks.get(word[depth:]) or self._walk_word(word[depth:], frontier)
             ids += prefixes
             if rest is not None:
                 exits.append((terminal.labels.get(word), rest))
-        return Split(ids, None, exits, (), False)
+        return self.sets.empty, tuple(ids), tuple(exits)
 
     def _walk_word(self, word: bytes, frontier: Frontier) -> tuple[tuple[int, ...], Frontier | None]:
         labels, first_child = self.trie.labels, self.trie.first_child
@@ -236,16 +236,16 @@ class Splitter:
                 if first_child[node] < first_child[node + 1]:
                     ends.append(node)
         walk = tuple(self.trie.tokens_at(path)), self._frontier(ends) if ends else None
-        self._word_walks[word, frontier] = walk
+        if not frontier.walks:
+            self.memo.hold(frontier, 200)
+        frontier.walks[word] = walk
         self.memo.size += 300 + len(word) + 30 * len(path)
         return walk
 
     def _split_excluding(self, terminal: Excluding, frontier: Frontier) -> Split:
         """Its base's split, unless some token would close one of the excluded words."""
         if terminal.escape or not terminal.exclusion.roomy:
-            split = self._split_by_sweep(terminal, frontier)
-            split.shared = False
-            return split
+            return self._split_by_sweep(terminal, frontier)
         closed_words = terminal.exclusion.endings(terminal.prefix, self._closers(frontier))
         if not closed_words:
             return self.split(terminal.base, frontier)

@@ -1,6 +1,7 @@
 """Run a terminal down the token trie, so that one refused byte rules out every token below it.
 
-The walk goes a level at a time: in Python while the level is narrow, in NumPy while it is wide.
+The walk goes a level at a time: in Python while the level is narrow, and in NumPy while it is wide. A
+broad terminal starts on whole levels, dead nodes and all, which takes a quarter of the passes.
 """
 
 from __future__ import annotations
@@ -15,6 +16,8 @@ from nobody_sampler.masking.work import spend
 from nobody_sampler.vocabulary.trie import Nodes, Trie
 
 _WIDE = 48  # a level of this many nodes costs about the same either way
+_BROAD_BYTES, _BROAD_SHARE = 20, 0.12  # a terminal whose first bytes lead to this much of the trie is broad
+_UNFILLED = -1
 
 Visit = tuple[int, Terminal, int]  # a node, the state there, and the characters read on the way
 
@@ -45,7 +48,7 @@ class Sweep:
         """If not, `visits` holds everything."""
         return bool(self._wide)
 
-    def run(self, start: Terminal, children: dict[int, list[int]]) -> None:
+    def run(self, start: Terminal, children: dict[int, tuple[int, ...]], from_root: bool) -> None:
         """Start with the first bytes: `children` holds the nodes that each leads to."""
         counting = self._counting
         edges = start.edges()
@@ -54,10 +57,14 @@ class Sweep:
             target = edges[byte]
             count = int(counting and ends_character(target))
             level += [(node, target, count) for node in children[byte]]
+        if from_root and len(level) > _BROAD_BYTES:
+            below = self._trie.subtree_sizes[[visit[0] for visit in level]].sum()
+            if below > max(len(self._trie) * _BROAD_SHARE, _WIDE):
+                level = self._run_broad(start)
         labels, first_child = self._trie.labels, self._trie.first_child
         while level:
             if len(level) > _WIDE:
-                level = self._run_wide(level)
+                level = self._run_wide(*self._as_arrays(level))
             spend(len(level))
             self.visits += level
             parents, level = level, []
@@ -85,10 +92,9 @@ class Sweep:
         nodes, states, counts = zip(*visits, strict=True)
         return np.array(nodes), np.array([self._index(state) for state in states]), np.array(counts, np.intp)
 
-    def _run_wide(self, level: list[Visit]) -> list[Visit]:
+    def _run_wide(self, nodes: Nodes, states: Nodes, counts: Nodes) -> list[Visit]:
         """Go on in NumPy until the level is narrow again, and return that level."""
         trie, terminals = self._trie, self._terminals
-        nodes, states, counts = self._as_arrays(level)
         table = np.empty((0, 256), np.int32)
         filled: set[int] = set()
         while len(nodes) > _WIDE // 2:
@@ -112,6 +118,43 @@ class Sweep:
                 )
         counted = counts.tolist() if self._counting else [0] * len(nodes)
         return list(zip(nodes.tolist(), map(terminals.__getitem__, states.tolist()), counted, strict=True))
+
+    def _run_broad(self, start: Terminal) -> list[Visit]:
+        """Step every node of the trie from its parent until few are alive, and return that level."""
+        trie, terminals = self._trie, self._terminals
+        # A state is held as the offset of its row, which is its index + 1: row 0 is dead.
+        table = np.zeros(256 * 34, np.intp)
+        table[256:] = _UNFILLED
+        states = np.zeros(len(trie), np.intp)
+        counts = np.zeros(len(trie) if self._counting else 0, np.intp)
+        states[0] = (self._index(start) + 1) << 8
+        first = end = 1
+        for first, end in trie.levels():
+            spend(10 + (end - first) // 200)
+            parents = trie.parents[first:end]
+            cells = states.take(parents)
+            cells += trie.label_array[first:end]
+            level = table.take(cells, out=states[first:end], mode="clip")
+            if level.min() == _UNFILLED:
+                for row in np.flatnonzero(np.bincount(cells[level == _UNFILLED] >> 8)).tolist():
+                    cells_of_row = table[row << 8 : (row + 1) << 8]
+                    cells_of_row[:] = -1
+                    self._fill(cells_of_row, terminals[row - 1])
+                    cells_of_row += 1
+                    cells_of_row <<= 8
+                if len(table) < (len(terminals) + 1) << 8:
+                    table = np.concatenate([table, np.full(len(terminals) << 8, _UNFILLED)])
+                table.take(cells, out=level, mode="clip")
+            if self._counting:
+                ticks = np.array([0, *map(ends_character, terminals)])
+                np.add(counts.take(parents), ticks.take(level >> 8), out=counts[first:end])
+            if np.count_nonzero(level) < max((end - first) // 16, _WIDE // 2):
+                break
+        alive = np.flatnonzero(states[:end] != 0)[1:]
+        columns = alive, (states.take(alive) >> 8) - 1, counts.take(alive) if self._counting else alive
+        last = int(np.searchsorted(alive, first))
+        self._wide.append((columns[0][:last], columns[1][:last], columns[2][:last]))
+        return self._run_wide(columns[0][last:], columns[1][last:], columns[2][last:])
 
     def _fill(self, row: np.ndarray, terminal: Terminal) -> None:
         edges = terminal.edges()

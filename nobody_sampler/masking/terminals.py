@@ -5,13 +5,14 @@ Invariant: every `Terminal` object is a state from which an accepting one can be
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, TypeVar
 
 from nobody_sampler.masking.memo import SHARED
 from nobody_sampler.masking.work import spend
 
-_T = TypeVar("_T", bound="Terminal")
+_T = TypeVar("_T")
 _interned = SHARED.table()
 
 
@@ -21,11 +22,13 @@ class Terminal:
     Attributes:
         accepting: the terminal may end here.
         closed: and nothing more can follow. False is always safe.
+        shared: it is interned, so that its splits are worth keeping on the vocabulary.
         label: tells the parser which of several words was read, or is None.
     """
 
     __slots__ = ("_edges", "accepting")
     reads_tokens: ClassVar[bool] = False  # see `whole_tokens`
+    shared: ClassVar[bool] = True
     closed: bool = False
     label: Hashable = None
 
@@ -58,6 +61,15 @@ class Terminal:
             if state is not None and state.accepting:
                 break
         return state, offset
+
+    def loops_on(self, data: bytes) -> bool:
+        """Is it known, without building anything, that `data` leads back here and accepts nowhere?"""
+        state: Terminal | None = self
+        for byte in data:
+            edges = state._edges if state is not None else None
+            if edges is None or (state := edges.get(byte)) is None or state.accepting:
+                return False
+        return state is self and bool(data)
 
     def shortest(self) -> bytes:
         """A short way to an accepting state; always the same one. By default, found breadth first."""
@@ -121,3 +133,6 @@ class Unsure(Terminal):
     def __init__(self, first_bytes: bytes) -> None:
         super().__init__()
         self.first_bytes = first_bytes
+
+    def cost(self) -> float:
+        return math.inf

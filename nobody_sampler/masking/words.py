@@ -12,7 +12,6 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from nobody_sampler.masking.grammar import Node
 from nobody_sampler.masking.languages import ANYTHING
-from nobody_sampler.masking.search import has_length
 from nobody_sampler.masking.terminals import DONE, READABILITY, Done, Terminal
 from nobody_sampler.masking.text import BACKSLASH, QUOTE, SHORT_ESCAPES, Text, quote_body
 from nobody_sampler.masking.work import spend
@@ -43,6 +42,7 @@ class OneOf(Terminal):
     """One of some sorted words, none of which starts another; `depth` bytes of them have been read."""
 
     __slots__ = ("depth", "labels", "words")
+    shared = False
 
     def __init__(self, words: Sequence[bytes], labels: Mapping[bytes, Hashable], depth: int = 0) -> None:
         self.accepting = False
@@ -84,12 +84,13 @@ class Exclusion:
         roomy: every word could be made longer, so leaving them out makes no dead end.
     """
 
-    __slots__ = ("base", "quoted", "roomy", "runs")
+    __slots__ = ("_first", "base", "quoted", "roomy", "runs")
 
     def __init__(self, base: Terminal, quoted: bool) -> None:
         self.base, self.quoted = base, quoted
         self.runs: tuple[Sequence[bytes], ...] = ()
         self.roomy = quoted
+        self._first: tuple[Terminal | None] | None = None
 
     def plus(self, words: Iterable[bytes]) -> Exclusion:
         larger = Exclusion(self.base, self.quoted)
@@ -108,11 +109,6 @@ class Exclusion:
 
     def words(self) -> list[bytes]:
         return [word for run in self.runs for word in run]
-
-    def is_endless(self) -> bool:
-        """Is it sure that words are left however many are taken out?"""
-        remainder = self.base.remainder() if isinstance(self.base, Text) else None
-        return remainder is not None and has_length(remainder[0], 2**62, None)
 
     def _is_free_text(self) -> bool:
         return isinstance(self.base, Text) and self.base.language is ANYTHING
@@ -144,8 +140,10 @@ class Exclusion:
 
     def terminal(self) -> Terminal | None:
         """The first state, or None if no word is left."""
-        state = self.state(self.base, b"", b"")
-        return state if not isinstance(state, Excluding) or state.is_live() else None
+        if self._first is None:
+            state = self.state(self.base, b"", b"")
+            self._first = (state if not isinstance(state, Excluding) or state.is_live() else None,)
+        return self._first[0]
 
     def state(self, base: Terminal, prefix: bytes, escape: bytes) -> Terminal:
         return Excluding(self, base, prefix, escape) if self.touches(prefix) else base
@@ -158,6 +156,7 @@ class Excluding(Terminal):
     """
 
     __slots__ = ("base", "escape", "exclusion", "prefix")
+    shared = False
 
     def __init__(self, exclusion: Exclusion, base: Terminal, prefix: bytes, escape: bytes) -> None:
         self.accepting = base.accepting and prefix not in exclusion

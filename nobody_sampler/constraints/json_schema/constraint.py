@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import weakref
 from typing import Any, get_args
 
 from nobody_sampler.constraints.base import Constraint
@@ -105,7 +106,9 @@ class JsonSchema(Constraint):
         if rules.solver.example(document.root) is None:
             raise why_empty(document.root, rules)
         rules.explore(document.root)
-        return MaskGrammar(rules.rule(document.root), rules.charsets)
+        grammar = MaskGrammar(rules.rule(document.root), rules.charsets)
+        weakref.finalize(grammar, _release, weakref.ref(rules)).atexit = False
+        return grammar
 
     def warnings(self) -> list[ConstraintError]:
         return [warning for site in list(self._document.sites.values()) for warning in ignored_keywords(site)]
@@ -119,6 +122,12 @@ class JsonSchema(Constraint):
                 place="text",
                 remedy="Parse only a reply that has finished.",
             ).pointing_at(answer, error.pos) from None
+
+
+def _release(rules: weakref.ref[Rules]) -> None:
+    """Nodes form cycles, which would otherwise wait for the collector."""
+    if (alive := rules()) is not None:
+        alive.forget()
 
 
 def _check_option(name: str, value: object, valid: bool, expected: str) -> None:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 from nobody_sampler.constraints.json_schema.algebra import Algebra
 from nobody_sampler.constraints.json_schema.formula import Schema
@@ -38,12 +37,15 @@ class Context(Protocol):
     def rule(self, schema: Schema) -> Node:
         """The rule that reads a value of a schema that has one."""
 
+    def member(self, schema: Schema) -> Node:
+        """The rule that reads a colon and such a value."""
+
     def intern(self, kind: Callable[..., _T], *fields: Hashable) -> _T:
         """The one `kind(*fields)` in this document, for as long as there is room for it."""
 
 
-def last_value(recent: Recent) -> Any:
-    """The key or item with which the text ends."""
+def last_value(recent: Recent) -> str:
+    """The text of the key or item that has just been written."""
     size = 64
     while True:
         text = recent(size)
@@ -53,6 +55,6 @@ def last_value(recent: Recent) -> Any:
                 break
             depth += (token[0] in b"]}") - (token[0] in b"[{")
             if depth == 0:
-                return json.loads(text[-token.end() :])
+                return text[-token.end() :].decode()
         assert len(text) >= size, "a key or item always follows a bracket"
         size *= 4

@@ -37,6 +37,9 @@ class KeyClass:
     language: Language
     variants: list[Variant]
 
+    def is_endless(self) -> bool:
+        return self.language is languages.ANYTHING or search.has_length(self.language, 2**62, None)
+
 
 class Progress(NamedTuple):
     """Attributes:
@@ -104,6 +107,7 @@ class ObjectLayout:
             shape.min_properties if shape.max_properties is None else shape.max_properties + 1
         )
         self._first_unused: tuple[Exclusion, ...] | None = None
+        self._key_costs: dict[int, float] | None = None
         everything = (1 << len(self.names)) - 1
         self.start = Progress(
             everything, self._mask(shape.required), 0, (1 << len(shape.unlike)) - 1, 0, None
@@ -192,17 +196,16 @@ class ObjectLayout:
         present = progress.present | bit & self._needed
         return self._after(progress, bit | (bit - 1) & self.ordered, present, breaks, progress.unused)
 
-    def after_other(self, progress: Progress, class_index: int, key: bytes | None, breaks: int) -> Progress:
+    def after_other(self, progress: Progress, class_index: int, key: bytes, breaks: int) -> Progress:
         unused = self.unused(progress)
-        if key is not None:
-            unused = (*unused[:class_index], unused[class_index].plus([key]), *unused[class_index + 1 :])
+        unused = (*unused[:class_index], unused[class_index].plus([key]), *unused[class_index + 1 :])
         return self._after(progress, self.ordered, progress.present, breaks, unused)
 
     def _after(
         self, progress: Progress, passed: int, present: int, breaks: int, unused: tuple[Exclusion, ...] | None
     ) -> Progress:
         still_open, unbroken = progress.open & ~passed, progress.unbroken & ~breaks
-        for index in bits(unbroken):
+        for index in bits(unbroken) if unbroken else ():
             if self._needs[index] & ~(present | still_open):  # a key that it requires can no longer come
                 unbroken &= ~(1 << index)
         count = min(progress.count + 1, self._most_counted)
@@ -224,8 +227,21 @@ class ObjectLayout:
         return (
             not progress.missing
             and progress.count >= self.shape.min_properties
-            and all(self._needs[index] & ~progress.present for index in bits(progress.unbroken))
+            and (
+                not progress.unbroken
+                or all(self._needs[i] & ~progress.present for i in bits(progress.unbroken))
+            )
         )
+
+    def cost_of_keys(self, missing: int) -> float:
+        """The length of the ending that writes just these named keys."""
+        if self._key_costs is None:
+            marks = len(self.context.marks.comma_text + self.context.marks.colon_text) + 1
+            self._key_costs = {
+                index: marks + len(quote_body(self.names[index])) + _cheapest(self.live(self.variants[index]))
+                for index in bits(self.start.missing)
+            }
+        return 1 + sum([cost for index, cost in self._key_costs.items() if missing >> index & 1])
 
     def new_keys(self, progress: Progress, class_index: int, count: int) -> list[str]:
         """Up to `count` keys of a class that may still come."""
@@ -351,6 +367,12 @@ class _Planner:
                     return found
                 declined |= 1 << index
         return None
+
+
+def _cheapest(variants: list[Variant]) -> float:
+    example = min((variant.schema for variant in variants), key=_size).example
+    assert example is not None
+    return example.cost()
 
 
 def _size(schema: Schema | None) -> int:

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Literal
 
 from nobody_sampler.masking.charset import CharSet
+from nobody_sampler.masking.grammar import END
 from nobody_sampler.masking.languages import EPSILON, Language, chars, concat, literal, repeat, union
 from nobody_sampler.masking.terminals import Terminal
 from nobody_sampler.masking.text import spell
@@ -18,9 +19,7 @@ _LONGEST_INDENT = 64
 
 
 class Punctuation:
-    """Attributes:
-    comma_text, colon_text: the shortest spellings.
-    """
+    """Terminals; but `object_end` and `array_end` are whole edges, and `..._text` the shortest spellings."""
 
     def __init__(self, whitespace: Whitespace) -> None:
         gap = after_mark = EPSILON
@@ -40,11 +39,11 @@ class Punctuation:
         self.first_key = terminal("{", gap, '"')
         self.next_key = terminal(gap, ",", after_mark, '"')
         self.colon = terminal(gap, ":", after_mark)
-        self.close_object = terminal(gap, "}")
+        self.object_end = (terminal(gap, "}"), END)
         self.empty_array = terminal("[", gap, "]")
         self.open_array = terminal("[", gap)
         self.comma = terminal(gap, ",", after_mark)
-        self.close_array = terminal(gap, "]")
+        self.array_end = (terminal(gap, "]"), END)
         self.comma_text, self.colon_text = self.comma.shortest(), self.colon.shortest()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from nobody_sampler.constraints.json_schema.algebra import Algebra
@@ -15,13 +16,13 @@ from nobody_sampler.constraints.json_schema.formula import ANY_VALUE, Schema
 from nobody_sampler.constraints.json_schema.numerals import number_terminal
 from nobody_sampler.constraints.json_schema.object_rules import ObjectRule
 from nobody_sampler.constraints.json_schema.objects import ObjectLayout, spellings
-from nobody_sampler.constraints.json_schema.punctuation import punctuation
-from nobody_sampler.constraints.json_schema.shapes import Values, Word
+from nobody_sampler.constraints.json_schema.punctuation import Whitespace, punctuation
+from nobody_sampler.constraints.json_schema.shapes import ALL_VALUES, Values, Word
 from nobody_sampler.constraints.json_schema.solver import Solver
 from nobody_sampler.constraints.json_schema.strings import encoded
 from nobody_sampler.masking import languages
 from nobody_sampler.masking.charset import CharSet
-from nobody_sampler.masking.grammar import END, Edge, Ending, Fork, Node
+from nobody_sampler.masking.grammar import END, Edge, Ending, Node, fork
 from nobody_sampler.masking.memo import SHARED, Memo
 from nobody_sampler.masking.terminals import Terminal
 from nobody_sampler.masking.text import least_bytes, quote_body, spell
@@ -36,8 +37,9 @@ _ESCAPED_OR_PRINTABLE = CharSet((0, 0x7F))
 class Rules:
     """The rules of one document, built as texts reach them."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, shared: bool = False) -> None:
         self.options = options
+        self._is_shared = shared
         self.marks = punctuation(options.whitespace)
         self._memo = Memo(SHARED)
         self._interned = self._memo.table()
@@ -54,7 +56,25 @@ class Rules:
         return found  # type: ignore[no-any-return]
 
     def rule(self, schema: Schema) -> Node:
-        return self.intern(_Value, self, schema)
+        return self.intern(Rules._rule, self, schema)
+
+    def _rule(self, schema: Schema) -> Node:
+        values = schema.values
+        assert values is not None
+        if values is ALL_VALUES and not self._is_shared:
+            return _any_value(self.options.whitespace, self.options.max_digits)
+        if values.arrays or values.objects:
+            return _Value(self, schema, shared=self._is_shared)
+        return fork(*self.edges(schema))
+
+    def member(self, schema: Schema) -> Node:
+        return self.intern(Rules._member, self, schema)
+
+    def _member(self, schema: Schema) -> Node:
+        return fork((self.marks.colon, self.rule(schema)))
+
+    def forget(self) -> None:
+        self._memo.forget()
 
     def _best_example(self, schema: Schema) -> Example | None:
         best = None
@@ -108,7 +128,7 @@ class Rules:
             if words := sorted(word for text in _listed_strings(values) for word in spellings(text)):
                 bodies.append(OneOf(words, {}))
         if bodies:
-            edges.append((self.marks.quote, Fork([(body, END) for body in bodies])))
+            edges.append((self.marks.quote, fork(*[(body, END) for body in bodies])))
         arrays, objects = self._live_layouts(values)
         for items in arrays:
             edges += array_opening(items)
@@ -158,10 +178,13 @@ class Rules:
 
 
 class _Value(Node):
-    __slots__ = ("_edges", "_rules", "_schema")
+    """A value that may hold others, even of its own schema, so its edges wait until they are needed."""
 
-    def __init__(self, rules: Rules, schema: Schema) -> None:
-        self._rules, self._schema = rules, schema
+    __slots__ = ("_edges", "_rules", "_schema", "shared")
+    may_loop = False
+
+    def __init__(self, rules: Rules, schema: Schema, shared: bool) -> None:
+        self._rules, self._schema, self.shared = rules, schema, shared
         self._edges: list[Edge] | None = None
 
     def edges(self) -> Sequence[Edge]:
@@ -176,6 +199,12 @@ class _Value(Node):
     def cost(self) -> float:
         assert self._schema.example is not None
         return self._schema.example.cost()
+
+
+@lru_cache(maxsize=16)
+def _any_value(whitespace: Whitespace, max_digits: int) -> Node:
+    """Every open object can hold any value, so all documents share that rule and its masks."""
+    return Rules(Options("any", whitespace, False, max_digits), shared=True).rule(ANY_VALUE)
 
 
 def _strings(values: Values) -> list[Terminal]:
@@ -195,11 +224,8 @@ def _bare_literals(values: Values) -> list[bytes]:
         elif not isinstance(value, str):
             if value == int(value):
                 texts.append(str(int(value)))
-            if (
-                value != int(value)
-                or (not values.plain_integers
-                and abs(value) < 1e308
-                and float(value) == value)
+            if value != int(value) or (
+                not values.plain_integers and abs(value) < 1e308 and float(value) == value
             ):
                 texts.append(json.dumps(float(value)))
     return [text.encode() for text in texts]
