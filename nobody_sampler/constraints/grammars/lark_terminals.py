@@ -10,7 +10,7 @@ from lark import Token, Tree
 from nobody_sampler.constraints.grammars.lark_modules import Definition, Module
 from nobody_sampler.constraints.grammars.source import Source, Syntax, tokens_in
 from nobody_sampler.constraints.regex import tree
-from nobody_sampler.constraints.regex.meanings import IGNORECASE
+from nobody_sampler.constraints.regex.meanings import ASCII, IGNORECASE
 from nobody_sampler.constraints.regex.syntax import literal
 from nobody_sampler.constraints.regex.tree import Pattern
 from nobody_sampler.constraints.rules.expressions import bottom_up
@@ -48,7 +48,10 @@ def literal_pattern(source: Source, syntax: Syntax) -> Pattern:
         return tree.one_of(CharSet((ord(first), ord(last) + 1)))
     if syntax.type == "REGEX":
         return source.pattern(syntax)
-    return literal(_unquoted(source, syntax), IGNORECASE if syntax.endswith("i") else 0)
+    text = _unquoted(source, syntax)
+    if not syntax.endswith("i"):
+        return tree.text(text)
+    return literal(text, IGNORECASE | ASCII if text.isascii() else IGNORECASE)  # no "ſelect" for "select"i
 
 
 def _unquoted(source: Source, token: Token) -> str:
