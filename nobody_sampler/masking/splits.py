@@ -151,7 +151,8 @@ class Splitter:
 
     def _split_of_nodes(self, alive: Nodes, ends: Nodes, closed: bool) -> Split:
         trie = self.trie
-        ends = np.unique(ends[trie.child_counts[ends] > 0])
+        ends = np.sort(ends[trie.child_counts[ends] > 0])
+        ends = ends[np.diff(ends, prepend=-1) > 0]  # np.unique hashes, which is far slower
         if len(ends) and not closed:
             # Where every token below an end is inside anyway, what follows the terminal cannot matter.
             ranks = np.sort(trie.ranks[alive])
