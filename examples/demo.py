@@ -11,16 +11,16 @@ import jsonschema
 from nobody_sampler import Chat, SamplerConfig
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROMPT = "Extract the person as JSON: Ada Lovelace, 36, lives in London. She knows mathematics and music."
+PROMPT = "Extract the person as JSON: Mara Olsen is 34 years old and works as a baker in Oslo."
 SCHEMA = {
     "type": "object",
     "properties": {
         "name": {"type": "string", "maxLength": 40},
         "age": {"type": "integer", "minimum": 0, "maximum": 120},
         "city": {"type": "string", "maxLength": 40},
-        "skills": {"type": "array", "items": {"type": "string", "maxLength": 30}, "maxItems": 3},
+        "job": {"type": "string", "maxLength": 40},
     },
-    "required": ["name", "age", "city", "skills"],
+    "required": ["name", "age", "city", "job"],
     "additionalProperties": False,
 }
 

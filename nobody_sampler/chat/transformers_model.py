@@ -46,7 +46,7 @@ class TransformersModel(LanguageModel):
                 key: options[key] for key in ("revision", "token", "trust_remote_code") if key in options
             }
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, **shared)
-        except (OSError, ValueError) as error:
+        except Exception as error:  # damaged weights raise safetensors' own error
             if isinstance(error, OSError) and not Path(name).is_dir():
                 raise model_not_found(name, error) from error
             reason = str(error).strip().partition("\n")[0]

@@ -22,6 +22,8 @@ def looks_like_modelfile(text: str) -> bool:
 
 def read_parameters(text: str) -> dict[str, Any]:
     """The parameters by name, as strings. `stop` may repeat, and is a list."""
+    if _next_instruction(text, 0) == len(text):
+        raise ConfigError("The Modelfile is empty.", remedy="Write it again with `ollama show --modelfile`.")
     parameters: dict[str, Any] = {}
     offset = 0
     while (offset := _next_instruction(text, offset)) < len(text):

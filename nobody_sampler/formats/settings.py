@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, FiniteFloat
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, FiniteFloat
 
 
 def _not_a_bool(value: Any) -> Any:
@@ -25,6 +25,8 @@ OffBelowZero = AfterValidator(lambda value: max(value, 0))
 
 class Settings(BaseModel):
     """Values are read leniently, since a Modelfile holds only strings. The steps check their ranges."""
+
+    model_config = ConfigDict(defer_build=True)  # keeps `import nobody_sampler` quick
 
     do_sample: bool = True
     temperature: Annotated[Number, OffBelowZero] = 1.0

@@ -260,6 +260,7 @@ def test_files_as_people_save_them(tmp_path, encoding, newline):
     [
         ("Modelfile", 'FROM x\nSYSTEM """never closed\nPARAMETER top_k 1\n', 2),
         ("Modelfile", "FROM x\n\nPARAMETR top_k 1\n", 3),
+        ("Modelfile", "# nothing\n", None),
         ("a.yaml", "top_k: 4\ntop_p: high\n", 2),
         ("a.yaml", "top_k: 4\ntop_k: 5\n", 2),
         ("a.json", '{"temp": 1,\n}', 2),

@@ -1,5 +1,6 @@
 """Each way in which `generate` can mislead a logits processor, on the real `generate`."""
 
+import copy
 import json
 import re
 
@@ -10,7 +11,12 @@ import transformers
 
 from nobody_sampler import build_sampler
 from nobody_sampler.errors import ConfigError, LogitsError, TokenRejectedError
-from nobody_sampler.runtimes.transformers import BeamSearchProcessor, beam_search_kwargs, generate_kwargs
+from nobody_sampler.runtimes.transformers import (
+    BeamSearchProcessor,
+    beam_search_kwargs,
+    generate_kwargs,
+    model_vocabulary,
+)
 from tests.runtimes.models import PERSON, plain_loop, tiny_llama, tokenizer, uncached_logits
 
 PROMPT = "one two three one two three one two"
@@ -223,6 +229,21 @@ def test_a_later_processor_cannot_break_the_constraint_in_silence(model):
     kwargs["logits_processor"].append(lambda input_ids, scores: scores.index_fill(1, torch.tensor([500]), 99))
     with pytest.raises(TokenRejectedError):
         model.generate(**encode(PROMPT), **kwargs)
+
+
+def test_calls_share_one_vocabulary_until_the_tokenizer_grows(model):
+    own = copy.deepcopy(tokenizer())
+    first = model_vocabulary(model, own)
+    assert model_vocabulary(model, own) is first
+    own.add_tokens(["<new>"])
+    assert model_vocabulary(model, own).tokens[-1] == b"<new>"
+
+
+def test_a_pipeline(model):
+    pipeline = transformers.pipeline("text-generation", model=model, tokenizer=tokenizer())
+    kwargs = generate_kwargs(SCHEMA, model, tokenizer())
+    for (result,) in pipeline(["Hi", PROMPT], return_full_text=False, **kwargs):
+        jsonschema.validate(json.loads(result["generated_text"]), PERSON)
 
 
 def test_answers_refuses_another_calls_output(model):
