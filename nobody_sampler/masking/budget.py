@@ -45,8 +45,7 @@ class Budget:
     def _is_far(self, position: Position, left: int) -> bool:
         cost = position[0].cost
         if cost is None:
-            with self._guide.masker.work():
-                cost = cost_bound(position[0])
+            cost = self._guide.masker.run(cost_bound, position[0])
         return cost <= left and not self._guide.careful
 
     def after(self, token: int) -> Budget:

@@ -12,7 +12,7 @@ Two invariants keep the parser simple and the masks free of dead ends:
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -110,7 +110,7 @@ def fork(*edges: Edge) -> Node:
     return intern(Fork, edges, True)
 
 
-class Capture(Node, ABC):
+class Capture(Node):
     """A place whose future depends on the text just read, such as a key that must not come again.
 
     Accepting a token calls `resolve`. A mask is cached and so cannot see the text: it follows `blind`,

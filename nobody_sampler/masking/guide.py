@@ -113,8 +113,11 @@ class Guide:
         return state
 
     def completion(self, position: Position) -> Completion:
-        with self.masker.work():
-            return completions(position[0], self.masker.recent(position), self.masker.vocabulary)[0]
+        return self._completions(position, 1)[0]
+
+    def _completions(self, position: Position, most: int) -> list[Completion]:
+        masker = self.masker
+        return masker.run(completions, position[0], masker.recent(position), masker.vocabulary, most)
 
     def route(self, position: Position) -> Route | None:
         """A short list of tokens that finishes the text. Only a careful guide may find none."""
@@ -130,8 +133,7 @@ class Guide:
 
     def _direct_route(self, position: Position) -> Route | None:
         masker, state = self.masker, position[0]
-        with masker.work():
-            ways = completions(state, masker.recent(position), masker.vocabulary, most=3)
+        ways = self._completions(position, 3)
         route = min((r for way in ways if (r := self._spell_all(way)) is not None), key=len, default=None)
         if route is not None and not any(way.used_text for way in ways):
             state.route = route

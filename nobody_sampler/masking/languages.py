@@ -403,6 +403,12 @@ def sized(body: Language, low: int, high: int | None) -> Language:
     return intern(Sized, body, low, high)
 
 
+def takes_any_prefix(language: Language) -> bool:
+    """Does it show that every text can be extended to one of its strings?"""
+    members = language.members if isinstance(language, Union) else [language]
+    return any(isinstance(member, Concat) and member.head is ANYTHING and member.plain for member in members)
+
+
 def charsets(languages: Iterable[Language]) -> set[CharSet]:
     """Every set of characters that these languages are built from."""
     seen: set[Language | CharSet] = set(languages)

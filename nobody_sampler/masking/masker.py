@@ -71,7 +71,7 @@ class Masker:
         limits: Limits,
     ) -> None:
         self.vocabulary = vocabulary
-        self.limits = limits
+        self.run = Work(limits, "max_token_steps", "the next token").run
         self.engine = Engine.of(vocabulary)
         self.memo = Memo(self.engine.memo)
         self.parser = Parser(self.memo)
@@ -82,16 +82,15 @@ class Masker:
         self.finished = State((), can_end=False)
         self._rule = grammar.start
         self._reads_tokens = grammar.reads_special_tokens or bool(grammar.references)
+        self._texts = vocabulary.texts
+        self._checked_at = 1  # the size of the memo when the limit was last looked at
+        self._check_every = vocabulary.limits.max_cache_bytes // 2**14
         self._starts = self.memo.table()
         self._reacher = Reacher(self.engine.splitter, self.parser, self.memo)
         self._sets = self.engine.splitter.sets
 
     def __del__(self) -> None:
         self.memo.forget()  # states form cycles, which would otherwise wait for the collector
-
-    def work(self) -> Work:
-        """The allowance for one token."""
-        return Work(self.limits, "max_token_steps", "the next token")
 
     def text_start(self) -> State:
         """The state before the first byte of the text, as the user will read it."""
@@ -116,21 +115,25 @@ class Masker:
             return following
         if token in self.end_ids:
             return self.finished if state.can_end else None
-        data = b"" if token in self._whole_only else self.vocabulary.texts[token]
+        data = b"" if token in self._whole_only else self._texts[token]
         threads, used_text = state.threads, False
         if len(threads) == 1 and not state.can_end and threads[0][0].loops_on(data):
             following = state
         else:
             survivors, ended = self._read_whole(threads, token, len(data)) if self._reads_tokens else ([], {})
-            with self.work():
-                following, used_text = self.parser.resume(
-                    threads if data else (), data, self.recent(position), survivors, ended
-                )
+            recent = partial(_last_bytes, self._texts, position)
+            threads = threads if data else ()
+            following, used_text = self.run(self.parser.resume, threads, data, recent, survivors, ended)
         if following is not None and not used_text:
             state.next[token] = following
             self.memo.size += 70
-        self.engine.ceiling.enforce()
+        if not self._checked_at <= self.memo.size < self._checked_at + self._check_every:
+            self._keep_within_limit()
         return following
+
+    def _keep_within_limit(self) -> None:
+        self.engine.ceiling.enforce()
+        self._checked_at = self.memo.size
 
     def _read_whole(
         self, threads: tuple[Thread, ...], token: int, length: int
@@ -148,8 +151,7 @@ class Masker:
     def mask(self, position: Position) -> tuple[TokenMask, bool]:
         """The tokens that the grammar allows; and whether the text so far, too, had a say in that."""
         state = position[0]
-        with self.work():
-            tokens, ids = self._reacher.of_threads(state.threads)
+        tokens, ids = self.run(self._reacher.of_threads, state.threads)
         added = self.end_ids if state.can_end else ()
         if self._whole_only:
             added += tuple(t for t in self._whole_only if any(self._read_whole(state.threads, t, 0)))
@@ -161,7 +163,6 @@ class Masker:
         if ids:
             mask = shared.plus(ids)
             self.memo.size += mask.own_bytes(shared)
-        self.engine.ceiling.enforce()
         if not tokens.unsure:
             return mask, False
         unsure = [token for token in tokens.unsure if token not in mask]

@@ -22,11 +22,14 @@ _INT32 = np.dtype(np.int32)
 class Matcher:
     """Says which tokens may come next, and follows those that do. Get one from `compiled.matcher()`."""
 
-    __slots__ = ("_guide", "_position", "_row_shape")
+    __slots__ = ("_guide", "_position", "_quick_below", "_row_shape")
 
     def __init__(self, guide: Guide, position: Position | None = None) -> None:
         self._guide = guide
         self._position = position or guide.masker.start()
+        self._quick_below = (
+            0 if guide.careful else len(guide.masker.vocabulary)
+        )  # ids that need no more checks
         self._row_shape = (guide.masker.engine.word_count,)
 
     @property
@@ -82,9 +85,10 @@ class Matcher:
 
     def accept(self, token: int) -> None:
         """Move on by one token. One that is not allowed raises `TokenRejectedError` and changes nothing."""
-        position = self._position
-        state = position[0].next.get(token) if type(token) is int else None
-        if state is None or self._guide.careful:
+        position, state = self._position, None
+        if type(token) is int and 0 <= token < self._quick_below:
+            state = position[0].next.get(token) or self._guide.masker.step(position, token)
+        if state is None:
             token, state = self._checked_step(token)
         self._position = (state, token, position)
 
@@ -142,10 +146,10 @@ class Matcher:
     def forced_bytes(self) -> bytes:
         """What must come next, up to 4,096 bytes at a time. It may end inside a character."""
         masker, (state, _, previous) = self._guide.masker, self._position
-        with masker.work():
-            if previous is not None or not masker.vocabulary.strips_leading_space:
-                return forced_bytes(masker.parser, state, masker.recent(self._position))
-            forced = forced_bytes(masker.parser, masker.text_start(), lambda size: b"")
+        recent = masker.recent(self._position)
+        if previous is not None or not masker.vocabulary.strips_leading_space:
+            return masker.run(forced_bytes, masker.parser, state, recent)
+        forced = masker.run(forced_bytes, masker.parser, masker.text_start(), recent)
         return b" " + forced if forced.startswith(b" ") else forced  # the decoder will drop the first space
 
     def completion(self) -> bytes:

@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 
 from nobody_sampler.masking.frames import Frame
-from nobody_sampler.masking.grammar import Capture, Node
+from nobody_sampler.masking.grammar import END, Capture, Node
 from nobody_sampler.masking.memo import Memo
 from nobody_sampler.masking.parser import Parser, Thread
 from nobody_sampler.masking.splits import Frontier, Splitter
@@ -33,11 +33,11 @@ class Reacher:
         self._own = memo.table()  # frontier -> node, frame or terminal -> its reach or split
 
     def of_threads(self, threads: Iterable[Thread]) -> tuple[TokenSet, tuple[int, ...]]:
-        tokens, ids, _ = self._nothing
+        tokens, ids, _ = empty, _, _ = self._nothing
         root = self._splitter.root
         for terminal, node, frame in threads:
             more, more_ids, ends = self._through(terminal, node, root)
-            tokens = tokens.joins.get(more) or self._join(tokens, more)
+            tokens = more if tokens is empty else tokens.joins.get(more) or self._join(tokens, more)
             ids += more_ids
             for end in ends:
                 more, more_ids, _ = self._of_frame(frame, end)
@@ -63,6 +63,9 @@ class Reacher:
         tokens, ids, exits = split
         ends: tuple[Frontier, ...] = ()
         for label, rest in exits:
+            if then is END:
+                ends += (rest,)
+                continue
             more, more_ids, more_ends = self._of_node(then if label is None else then.labelled(label), rest)
             tokens = tokens.joins.get(more) or self._join(tokens, more)
             ids += more_ids
@@ -85,7 +88,7 @@ class Reacher:
         return reach
 
     def _by_edges(self, node: Node, frontier: Frontier) -> Reach:
-        tokens, ids, _ = self._nothing
+        tokens, ids, _ = empty, _, _ = self._nothing
         ends = [frontier] if node.final else []
         for symbol, target in node.edges():
             if isinstance(symbol, Terminal):
@@ -102,9 +105,12 @@ class Reacher:
                         more = more.joins.get(after) or self._join(more, after)
                         more_ids += after_ids
                         ends += more_ends
-            tokens = tokens.joins.get(more) or self._join(tokens, more)
+            if more is not empty:
+                tokens = more if tokens is empty else tokens.joins.get(more) or self._join(tokens, more)
             ids += more_ids
-        return tokens, _distinct(ids), tuple(dict.fromkeys(ends)) if len(ends) > 1 else tuple(ends)
+        if tokens is empty and not ids and not ends:
+            return self._nothing
+        return tokens, _distinct(ids), tuple(dict.fromkeys(ends) if len(ends) > 1 else ends)
 
     def _by_prediction(self, node: Node, frontier: Frontier) -> Reach:
         """The same for a node that may come back to itself without reading, as in left recursion."""

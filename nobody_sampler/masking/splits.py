@@ -16,11 +16,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from nobody_sampler.masking.languages import takes_any_prefix
 from nobody_sampler.masking.mask import pack, word_count
 from nobody_sampler.masking.memo import Memo
+from nobody_sampler.masking.search import contains
 from nobody_sampler.masking.sweep import Sweep, Visits
 from nobody_sampler.masking.terminals import Terminal, Unsure
-from nobody_sampler.masking.text import Counted, can_finish, fewest_characters
+from nobody_sampler.masking.text import QUOTE, Counted, Text, can_finish, fewest_characters
 from nobody_sampler.masking.token_sets import TokenSet, TokenSets
 from nobody_sampler.masking.whole_tokens import TokenTerminal
 from nobody_sampler.masking.words import Excluding, OneOf, unescape
@@ -88,6 +90,8 @@ class Splitter:
         if split is None:
             if isinstance(terminal, Counted):
                 split = self._split_counted(terminal, frontier)
+            elif isinstance(terminal, Text) and terminal.quoted and takes_any_prefix(terminal.language):
+                split = self._split_searching(terminal, frontier)
             elif isinstance(terminal, Unsure):
                 split = self._split_unsure(terminal, frontier)
             else:
@@ -255,6 +259,15 @@ class Splitter:
             frontier, key, self._split_by_sweep(terminal, frontier)
         )
 
+    def _split_searching(self, terminal: Text, frontier: Frontier) -> Split:
+        """A string in which a pattern is sought can go on in any way. Only how it may close differs."""
+        closers = [closer.decode(errors="ignore") for closer in self._closers(frontier)]
+        language = terminal.language
+        key = frozenset(text for text in closers if len(text) >= language.least and contains(language, text))
+        return frontier.splits.get(key) or self._remember(
+            frontier, key, self._split_by_sweep(terminal, frontier)
+        )
+
     def _closers(self, frontier: Frontier) -> frozenset[bytes]:
         """The decoded texts that a token can add to a JSON string before it closes it."""
         closers = frontier.closers
@@ -263,8 +276,9 @@ class Splitter:
             rests: list[bytes] = []
             for node in frontier.nodes:
                 depth = self.trie.depth(node)
-                rests += [texts[token][depth:] for token in self.trie.tokens_under(node)] if node else texts
-            bodies = (_STRING_BODY.match(rest) for rest in rests if b'"' in rest)
+                tokens = self.trie.tokens_under(node) if node else self.trie.tokens_with(QUOTE)
+                rests += [texts[token][depth:] for token in tokens]
+            bodies = map(_STRING_BODY.match, rests)
             closers = frontier.closers = frozenset(unescape(body[0]) for body in bodies if body)
             self.memo.hold(frontier, 300 + 100 * len(closers))
         return closers

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nobody_sampler.masking.memo import SHARED
 from nobody_sampler.masking.terminals import Terminal
 from nobody_sampler.masking.text import ends_character
 from nobody_sampler.masking.work import spend
@@ -18,6 +19,8 @@ from nobody_sampler.vocabulary.trie import Nodes, Trie
 _WIDE = 48  # a level of this many nodes costs about the same either way
 _BROAD_BYTES, _BROAD_SHARE = 20, 0.12  # a terminal whose first bytes lead to this much of the trie is broad
 _UNFILLED = -1
+
+_rows = SHARED.table()  # a terminal's targets, and for each byte the number of its target, or 0
 
 Visit = tuple[int, Terminal, int]  # a node, the state there, and the characters read on the way
 
@@ -138,7 +141,6 @@ class Sweep:
             if level.min() == _UNFILLED:
                 for row in np.flatnonzero(np.bincount(cells[level == _UNFILLED] >> 8)).tolist():
                     cells_of_row = table[row << 8 : (row + 1) << 8]
-                    cells_of_row[:] = -1
                     self._fill(cells_of_row, terminals[row - 1])
                     cells_of_row += 1
                     cells_of_row <<= 8
@@ -157,10 +159,16 @@ class Sweep:
         return self._run_wide(columns[0][last:], columns[1][last:], columns[2][last:])
 
     def _fill(self, row: np.ndarray, terminal: Terminal) -> None:
-        edges = terminal.edges()
-        spend(10 + len(edges) // 10)
-        indexes = {target: self._index(target) for target in set(edges.values())}
-        row[np.frombuffer(bytes(edges), np.uint8)] = list(map(indexes.__getitem__, edges.values()))
+        known = _rows.get(terminal)
+        if known is None:
+            edges = terminal.edges()
+            numbers = {target: number for number, target in enumerate(dict.fromkeys(edges.values()), 1)}
+            by_byte = np.zeros(256, np.uint16)
+            by_byte[np.frombuffer(bytes(edges), np.uint8)] = list(map(numbers.__getitem__, edges.values()))
+            known = _rows[terminal] = tuple(numbers), by_byte
+            SHARED.size += 800 + 8 * len(numbers)
+        spend(10 + len(known[0]))
+        row[:] = np.array([-1, *map(self._index, known[0])]).take(known[1])
 
     def arrays(self) -> Visits:
         """Everything, as arrays. The counts mean something only when counting."""

@@ -8,7 +8,7 @@ leads to, so half a character is allowed only when some way of finishing it is.
 from __future__ import annotations
 
 import itertools
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from json.encoder import encode_basestring
 
 from nobody_sampler.masking import languages, search
@@ -53,7 +53,7 @@ def quote_body(text: str) -> bytes:
     return encode_basestring(text)[1:].encode()
 
 
-class Spelling(Terminal, ABC):
+class Spelling(Terminal):
     """A state of a terminal that spells a language. `between`: no character is half read."""
 
     __slots__ = ("_cost", "between")

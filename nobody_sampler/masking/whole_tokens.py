@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from itertools import chain
 
 from nobody_sampler.errors import ConstraintError
@@ -11,7 +11,7 @@ from nobody_sampler.masking.work import spend
 from nobody_sampler.vocabulary import Vocabulary
 
 
-class TokenTerminal(Terminal, ABC):
+class TokenTerminal(Terminal):
     __slots__ = ()
     reads_tokens = True
 

@@ -6,37 +6,51 @@ each entry point opens a `Work` that says how much may be spent.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import TracebackType
+from typing import Any, TypeVar
 
 from nobody_sampler.errors import LimitError
 from nobody_sampler.limits import Limits
 
-_current: ContextVar[Work | None] = ContextVar("work", default=None)
+_T = TypeVar("_T")
+_current: ContextVar[list[Any] | None] = ContextVar("work", default=None)  # [steps left, the Work]
 
 
 class Work:
     """Allows as many steps as the field `limit` of `limits` says, inside a `with` block."""
 
-    __slots__ = ("_limit", "_limits", "_outer", "_place", "left")
+    __slots__ = ("_limit", "_limits", "_outer", "_place", "_steps")
 
     def __init__(self, limits: Limits, limit: str, place: str) -> None:
-        self._limits = limits
-        self._limit = limit
-        self._place = place
-        self.left: int = getattr(limits, limit)
+        self._limits, self._limit, self._place = limits, limit, place
+        self._steps: int = getattr(limits, limit)
+
+    def run(self, function: Callable[..., _T], *arguments: object) -> _T:
+        """Call a function with a fresh allowance. Quicker than `with`, and safe to share between threads."""
+        outer = _current.set([self._steps, self])
+        try:
+            return function(*arguments)
+        except RecursionError:
+            raise self._too_deep() from None
+        finally:
+            _current.reset(outer)
 
     def __enter__(self) -> None:
-        self._outer = _current.set(self)
+        self._outer = _current.set([self._steps, self])
 
     def __exit__(self, kind: type[BaseException] | None, error: object, trace: TracebackType | None) -> None:
         _current.reset(self._outer)
         if kind is RecursionError:
-            raise LimitError(
-                "The constraint nests or refers to itself too deeply to be followed.",
-                place=self._place,
-                remedy="Flatten its groups or its chains of references.",
-            ) from None
+            raise self._too_deep() from None
+
+    def _too_deep(self) -> LimitError:
+        return LimitError(
+            "The constraint nests or refers to itself too deeply to be followed.",
+            place=self._place,
+            remedy="Flatten its groups or its chains of references.",
+        )
 
     def exhausted(self) -> LimitError:
         return self._limits.exceeded(self._limit, "The constraint takes too much work", self._place)
@@ -46,6 +60,6 @@ def spend(steps: int = 1) -> None:
     """Count work, and raise `LimitError` once the open `Work` has none left."""
     work = _current.get()
     if work is not None:
-        work.left -= steps
-        if work.left < 0:
-            raise work.exhausted()
+        work[0] -= steps
+        if work[0] < 0:
+            raise work[1].exhausted()
