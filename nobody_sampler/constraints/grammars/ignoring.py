@@ -22,6 +22,7 @@ from nobody_sampler.constraints.rules.expressions import (
     parts_of,
     with_parts,
 )
+from nobody_sampler.errors import LimitError
 from nobody_sampler.masking.charset import CharSet
 from nobody_sampler.masking.languages import (
     EPSILON,
@@ -36,13 +37,15 @@ from nobody_sampler.masking.languages import (
 from nobody_sampler.masking.search import live_steps, states
 from nobody_sampler.masking.work import spend
 
+_MOST_STATES = 5_000
+
 
 def with_gaps(start: Rule, ignored: Sequence[Language]) -> Rule:
     """Put gaps around the texts of all rules, in place, and return the new start."""
     rules = callees_first(start)
     languages = {leaf.language for rule in rules for leaf in leaves_of(rule.body) if isinstance(leaf, Text)}
     beginnings = _joined(charset for language in languages for charset, _ in live_steps(language))
-    bans = {_ban(state) for language in ignored for state in states(language) or () if state.nullable}
+    bans = {_ban(state) for language in ignored for state in _all_states(language) if state.nullable}
     binding = sorted((ban for ban in bans if ban & beginnings), key=hash)
 
     def gap(wanted: Iterable[CharSet]) -> Text:
@@ -59,6 +62,17 @@ def with_gaps(start: Rule, ignored: Sequence[Language]) -> Rule:
     for rule in rules:
         rule.body = bottom_up(rule.body, parts_of, spaced)
     return Rule(Series([free, start, Loop(gap(binding), 0, 1)]))
+
+
+def _all_states(ignored: Language) -> list[Language]:
+    found = states(ignored, _MOST_STATES)
+    if found is None:
+        raise LimitError(
+            f"An ignored terminal may have at most {_MOST_STATES:,} states.",
+            place="%ignore",
+            remedy="Simplify it. It can follow itself, so it needs no large count.",
+        )
+    return found
 
 
 def _joined(charsets: Iterable[CharSet]) -> CharSet:

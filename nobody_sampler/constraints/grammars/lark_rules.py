@@ -123,6 +123,7 @@ class _Reader:
             cause = f"{name:.80} is only declared, so there is no text to write for it."
             raise module.source.error(name, cause, "Define it.", UnsupportedError)
         if (rule, arguments) not in self._rules:
+            spend(20)
             self._rules[rule, arguments] = Rule(IMPOSSIBLE)
             self._pending.append((rule, arguments))
         return self._rules[rule, arguments]

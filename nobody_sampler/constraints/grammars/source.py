@@ -25,7 +25,7 @@ Syntax = Tree[Token] | Token
 
 _CLOSERS = {"(": ")", "[": "]"}
 _SHORT_BOUNDS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
-_STEPS_PER_TOKEN = 6
+_STEPS_PER_TOKEN = 8
 
 
 @dataclass(frozen=True)

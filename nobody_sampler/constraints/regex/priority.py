@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from nobody_sampler.constraints.regex.tree import Alternatives, Look, Loop, Pattern, Series, series
 from nobody_sampler.errors import UnsupportedError
+from nobody_sampler.masking.work import spend
 
 
 def first_match(pattern: Pattern) -> Pattern:
@@ -53,6 +54,7 @@ def _first_of_loop(loop: Loop, then: Pattern) -> Pattern:
         )
 
     def after(done: int) -> Pattern:
+        spend(100)
         return Series([Loop(body, max(low - done, 0), None if high is None else high - done), then])
 
     if _has_one_length(body):

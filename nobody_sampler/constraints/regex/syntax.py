@@ -225,5 +225,6 @@ class _Parser:
 def literal(text: str, flags: int) -> Pattern:
     """Exactly `text`; in any case, if the flags say so."""
     if flags & IGNORECASE:
+        spend(6 * len(text))
         return tree.series([tree.one_of(class_of([ord(char)], False, flags)) for char in text])
     return tree.text(text)

@@ -21,7 +21,7 @@ PYTHON_SPACES = ASCII_SPACES | _SEPARATORS | CharSet.of("\x1c\x1d\x1e\x1f\x85")
 ECMA_SPACES = ASCII_SPACES | _SEPARATORS | CharSet.of("\ufeff")
 
 _PROPERTY_NAME = re.compile(r"\^?[\w .&/=:-]{1,80}", re.ASCII)
-_SCAN_STEPS = 10_000
+_SCAN_STEPS = 20_000
 
 _properties = SHARED.table()
 _folded = SHARED.table()

@@ -8,7 +8,7 @@ _COUNTS = [(0, 1), (0, 1), (0, None), (1, None), (2, 2), (1, 3), (0, 10)]
 
 
 def random_grammar(random, *, left_recursion=True):
-    """Rules by name. Without `left_recursion`, calls come after text and loops read some, as llama.cpp asks."""
+    """Rules by name. Without `left_recursion`, calls follow text and loops read some, for llama.cpp."""
     names = ["top", "one", "two"][: random.randint(1, 3)]
 
     def guarded(expression):

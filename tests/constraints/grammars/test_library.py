@@ -23,10 +23,10 @@ OPERA_GAME = (
 )
 QUERIES = [
     "SELECT * FROM users;",
-    "select distinct u.name, count(*) as n from users u left join orders o on o.user_id = u.id group by u.name",
-    "SELECT a FROM t WHERE b NOT IN (1, 2) AND c BETWEEN -1 AND 2.5 OR d LIKE 'it''s%' ORDER BY a DESC LIMIT 5",
+    "select distinct u.name, count(*) as n from users u left join orders o on o.user = u.id group by u.name",
+    "SELECT a FROM t WHERE b NOT IN (1,2) AND c BETWEEN -1 AND 2.5 OR d LIKE 'it''s' ORDER BY a DESC LIMIT 5",
     'WITH big AS (\n  SELECT id FROM "order" WHERE total > 100\n)\nSELECT id FROM big UNION ALL SELECT 0',
-    "SELECT CASE WHEN x IS NULL THEN 0 ELSE CAST(x AS REAL) END, rank() OVER (PARTITION BY g ORDER BY x) FROM t",
+    "SELECT CASE WHEN x IS NULL THEN 0 ELSE CAST(x AS REAL) END, rank() OVER (PARTITION BY g ORDER BY x)",
     "SELECT selected, in_stock, ordering FROM t WHERE NOT EXISTS (SELECT 1 FROM u WHERE u.k = t.k - -1)",
 ]
 TEXTS = {
@@ -110,18 +110,13 @@ def test_random_arithmetic_parses():
         assert isinstance(ast.parse(text, mode="eval").body, ast.Constant | ast.BinOp | ast.UnaryOp)
 
 
-SQL_WORDS = [
-    *"( ) , * . - + = < || 1 x f( 's' \"q\" CAST( (SELECT ".split(),
-    *(
-        f"{before}{word}{after}"
-        for word in (
-            "SELECT,WITH,AS,FROM,WHERE,DISTINCT,UNION,ALL,EXCEPT,JOIN,LEFT JOIN,CROSS,NATURAL,OUTER,ON,USING,"
-            "GROUP BY,HAVING,ORDER BY,DESC,NULLS LAST,LIMIT,OFFSET,AND,OR,NOT,IS,NULL,LIKE,BETWEEN,IN,EXISTS,"
-            "CASE,WHEN,THEN,ELSE,END,OVER,PARTITION BY,index,values,current_time,window,filter,t"
-        ).split(",")
-        for before, after in [("", " "), (" ", " ")]
-    ),
-]
+SQL_MARKS = "( ) , * . - + = < || 1 x f( 's' \"q\" CAST( (SELECT"
+SQL_KEYWORDS = (
+    "SELECT,WITH,AS,FROM,WHERE,DISTINCT,UNION,ALL,EXCEPT,JOIN,LEFT JOIN,CROSS,NATURAL,OUTER,ON,USING,"
+    "GROUP BY,HAVING,ORDER BY,DESC,NULLS LAST,LIMIT,OFFSET,AND,OR,NOT,IS,NULL,LIKE,BETWEEN,IN,EXISTS,"
+    "CASE,WHEN,THEN,ELSE,END,OVER,PARTITION BY,index,values,current_time,window,filter,t"
+)
+SQL_WORDS = SQL_MARKS.split() + [f"{space}{word} " for word in SQL_KEYWORDS.split(",") for space in ("", " ")]
 
 
 def test_sqlite_parses_random_queries():

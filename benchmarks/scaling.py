@@ -1,0 +1,110 @@
+"""Time and memory as the output grows, and memory over many schemas, with Llama 3's tokens.
+
+    python -m benchmarks.scaling
+
+Each case runs at 2,000 and at 20,000 tokens, on a fresh constraint. Linear growth is a ratio of 10 or less.
+Time is the processor's, for the mask and the accept of every token. Memory is the peak that tracemalloc sees.
+"""
+
+import json
+import resource
+import sys
+import time
+import tracemalloc
+
+import numpy as np
+
+from benchmarks.llama3 import llama3_encoding, llama3_end_ids
+from nobody_sampler import Grammar, JsonSchema, Regex, Vocabulary
+
+LENGTHS = (2_000, 20_000)
+RIGHT_RECURSIVE = 'root ::= item more\nmore ::= "," root | ""\nitem ::= [a-z]+ | "[" root "]"'
+LEFT_RECURSIVE = 'start: start "+" INT | start "*" "(" start ")" | INT\n%import common.INT\n%ignore " "'
+
+# name: (the constraint, the beginning of a text of at least n tokens)
+CASES = {
+    "String under maxLength": (
+        lambda: JsonSchema({"type": "string", "maxLength": 100_000}),
+        lambda n: '"' + " the" * n,
+    ),
+    "Array of objects": (
+        lambda: JsonSchema({"type": "array", "items": {"properties": {"id": {"type": "integer"}}}}),
+        lambda n: json.dumps([{"id": number} for number in range(n)]),
+    ),
+    "Object with ever new keys": (
+        lambda: JsonSchema({"type": "object"}),
+        lambda n: json.dumps({f"key{number}": 0 for number in range(n)}),
+    ),
+    "JSON that only nests": (lambda: JsonSchema({}), lambda n: '{"a": [' * n),
+    "Grammar that only nests": (lambda: Grammar.builtin("arithmetic"), lambda n: "(1 + " * n),
+    "Right-recursive list": (lambda: Grammar(RIGHT_RECURSIVE), lambda n: "item," * n),
+    "Left-recursive sum": (lambda: Grammar(LEFT_RECURSIVE), lambda n: "1 + " * n),
+    "Counted words": (lambda: Regex(r"(?:[a-z]+ ){1,100000}"), lambda n: "word " * n),
+}
+
+
+def follow(constraint, vocabulary, tokens):
+    matcher = constraint.compile(vocabulary).matcher()
+    row = np.empty((len(vocabulary) + 31) // 32, np.int32)
+    for token in tokens:
+        matcher.fill_bitmask(row)
+        matcher.accept(token)
+
+
+def cost(make, vocabulary, tokens):
+    """Milliseconds and megabytes, from separate runs because tracing is slow."""
+    start = time.process_time()
+    follow(make(), vocabulary, tokens)
+    elapsed = time.process_time() - start
+    tracemalloc.start()
+    follow(make(), vocabulary, tokens)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return elapsed * 1000, peak / 2**20
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def memory_over_schemas(vocabulary, count):
+    """The peak of resident memory after each fifth of `count` schemas, no two of them alike."""
+    peaks = []
+    for number in range(1, count + 1):
+        properties = {
+            f"name{number}": {"type": "string", "maxLength": number},
+            f"code{number}": {"type": "string", "pattern": f"^x{number}-[0-9]{{2}}$"},
+            "size": {"type": "integer", "minimum": number},
+            "kind": {"enum": [f"kind{number}", "other"]},
+        }
+        constraint = JsonSchema({"type": "object", "properties": properties, "required": list(properties)})
+        text = constraint.compile(vocabulary).matcher().completion()
+        follow(constraint, vocabulary, [vocabulary.id_of(bytes([byte])) for byte in text])
+        if number % (count // 5) == 0:
+            peaks.append(round(peak_megabytes(), 1))
+    return peaks
+
+
+def run(schemas=10_000):
+    """Print both tables, and return each case's ratios of time and memory."""
+    encoding = llama3_encoding()
+    vocabulary, ratios = Vocabulary.from_tiktoken(encoding, llama3_end_ids()), {}
+    if schemas:
+        before, peaks = peak_megabytes(), memory_over_schemas(vocabulary, schemas)
+        print("\n| Schemas | 0 |", *(f"{schemas * fifth // 5:,} |" for fifth in range(1, 6)))
+        print("|---|" + "--:|" * 6, "\n| Peak MB |", *(f"{peak:.0f} |" for peak in (before, *peaks)))
+    print(
+        "\n| Case | ms at 2,000 | at 20,000 | Ratio | MB at 2,000 | at 20,000 | Ratio |\n|---|" + "--:|" * 6
+    )
+    for name, (make, write) in CASES.items():
+        tokens = encoding.encode_ordinary(write(LENGTHS[-1]))
+        follow(make(), vocabulary, tokens[:200])  # what all constraints share is paid for once
+        (short_ms, short_mb), (long_ms, long_mb) = (cost(make, vocabulary, tokens[:n]) for n in LENGTHS)
+        by_time, by_memory = ratios[name] = long_ms / short_ms, long_mb / short_mb
+        print(f"| {name} | {short_ms:,.1f} | {long_ms:,.1f} | {by_time:.1f} |", end=" ")
+        print(f"{short_mb:.1f} | {long_mb:.1f} | {by_memory:.1f} |")
+    return ratios
+
+
+if __name__ == "__main__":
+    run()
