@@ -55,34 +55,41 @@ class _Link:
     high: int | None = 1
     each: float = 0  # the cost of the symbol
 
+    def after(self, done: int) -> Node:
+        """The place after so many rounds."""
+        if done == self.high:
+            return self.target
+        return _Count((self, min(done, self.low) if self.high is None else done))
 
-@dataclass(frozen=True, slots=True)
-class _Count(Node):
-    """The place in a counted loop after `done` rounds. It exists only once a text reaches it."""
+    def owed(self, done: int) -> float:
+        """The cost of the rounds that must still come."""
+        return (self.low - done) * self.each if done < self.low else 0
 
-    link: _Link
-    done: int
+    def ending(self, done: int) -> Ending:
+        return (self.symbol, self.after(done + 1)) if self.symbol and self.owed(done) else (self.target,)
 
-    def _next(self) -> Node:
-        link, done = self.link, self.done + 1
-        if done == link.high:
-            return link.target
-        return _Count(link, min(done, link.low) if link.high is None else done)
 
-    def _may_leave(self) -> bool:
-        return self.done >= self.link.low or self.link.each == 0
+class _Count(tuple[_Link, int], Node):
+    """The place in a counted loop after some rounds. It exists only once a text reaches it.
+
+    It is a tuple because masks look many of them up, and a tuple hashes fast.
+    """
+
+    __slots__ = ()
+    may_loop = False  # only reading a round leads here
 
     def edges(self) -> Sequence[Edge]:
-        again = (self.link.symbol, self._next())
-        return (again, (None, self.link.target)) if self._may_leave() else (again,)
+        link, done = self
+        again = (link.symbol, link.after(done + 1))
+        return (again,) if link.owed(done) else (again, (None, link.target))
 
     def ending(self) -> Ending:
-        assert self.link.symbol is not None
-        return (self.link.target,) if self._may_leave() else (self.link.symbol, self._next())
+        link, done = self
+        return link.ending(done)
 
     def cost(self) -> float:
-        rounds = 0 if self._may_leave() else (self.link.low - self.done) * self.link.each
-        return rounds + self.link.target.cost()
+        link, done = self
+        return link.owed(done) + link.target.cost()
 
 
 class Layout:
@@ -191,7 +198,7 @@ class Layout:
                 if link.target in finished and (not isinstance(symbol, Node) or symbol in finished):
                     if symbol is not None:
                         link.each = symbol.cost() if isinstance(symbol, Node) else self._costs[symbol]
-                    cost = float(link.low) * link.each + link.target.cost()
+                    cost = float(link.owed(0)) + link.target.cost()
                     heapq.heappush(queue, (cost, symbol is not None, next(order), link))
             while queue and queue[0][-1].source in finished:
                 heapq.heappop(queue)
@@ -199,19 +206,12 @@ class Layout:
                 return finished
             cost, _, _, link = heapq.heappop(queue)
             node = link.source
-            node.bound = cost
-            if link.symbol is None or link.each == 0:
-                node.way_out = (link.target,)
-            else:
-                node.way_out = (link.symbol, link.target) if link.high == 1 else (_Count(link, 0),)
+            node.bound, node.way_out = cost, link.ending(0)
 
     def _add_edges(self, link: _Link) -> None:
         symbol, target = link.symbol, link.target
         if target not in self._finishable or (isinstance(symbol, Node) and symbol not in self._finishable):
             return
-        if link.high != 1:
-            link.source.ways.append((None, _Count(link, 0)))
-            return
-        link.source.ways.append((symbol, target))
+        link.source.ways.append((symbol, link.after(1)))
         if isinstance(symbol, Node) and link.each == 0:
             link.source.ways.append((None, target))
