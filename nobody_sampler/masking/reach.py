@@ -24,6 +24,10 @@ from nobody_sampler.masking.work import spend
 # Tokens that constraints share, a few ids of this constraint's own, and where the rule ends.
 Reach = tuple[TokenSet, tuple[int, ...], tuple[Frontier, ...]]
 
+# Frames are searched one by one, so that each answer can be kept. In an ambiguous grammar those searches
+# cover the same ground, so past this many callers in one mask the rest share a single search.
+_MOST_EFFORT_APART = 100_000
+
 
 class Reacher:
     def __init__(self, splitter: Splitter, parser: Parser, memo: Memo) -> None:
@@ -35,14 +39,28 @@ class Reacher:
     def of_threads(self, threads: Iterable[Thread]) -> tuple[TokenSet, tuple[int, ...]]:
         tokens, ids, _ = empty, _, _ = self._nothing
         root = self._splitter.root
+        effort = 0
+        together: list[tuple[Frame, Frontier]] = []
         for terminal, node, frame in threads:
             more, more_ids, ends = self._through(terminal, node, root)
             tokens = more if tokens is empty else tokens.joins.get(more) or self._join(tokens, more)
             ids += more_ids
             for end in ends:
-                more, more_ids, _ = self._of_frame(frame, end)
-                tokens = tokens.joins.get(more) or self._join(tokens, more)
-                ids += more_ids
+                table = self._own.get(end) or self._table(end)
+                known: Reach | None = table.get(frame)  # type: ignore[assignment]
+                if known is None:
+                    if effort > _MOST_EFFORT_APART:
+                        together.append((frame, end))
+                        continue
+                    known, steps = self._of_frames([(frame, end)])
+                    table[frame] = known
+                    self._memo.size += 150 + 8 * len(known[1])
+                    effort += steps
+                tokens = tokens.joins.get(known[0]) or self._join(tokens, known[0])
+                ids += known[1]
+        if together:
+            more, more_ids, _ = self._of_frames(list(dict.fromkeys(together)))[0]
+            return self._join(tokens, more), ids + more_ids
         return tokens, ids
 
     def _table(self, frontier: Frontier) -> dict[Hashable, object]:
@@ -133,16 +151,12 @@ class Reacher:
         own_ends = [end for rule, end in ended if rule == node]
         return tokens, _distinct(ids), (frontier, *own_ends) if prediction.nullable else tuple(own_ends)
 
-    def _of_frame(self, frame: Frame, frontier: Frontier) -> Reach:
-        """What the callers of a rule allow once it has ended. Frames may be deep, and may form cycles."""
-        table = self._own.get(frontier) or self._table(frontier)
-        reach: Reach | None = table.get(frame)  # type: ignore[assignment]
-        if reach is not None:
-            return reach
+    def _of_frames(self, pending: list[tuple[Frame, Frontier]]) -> tuple[Reach, int]:
+        """What callers allow once their rules have ended, and the effort. Frames may be deep, or cyclic."""
         tokens, ids, _ = self._nothing
-        pending = [(frame, frontier)]
-        seen = set(pending)
+        seen, effort = set(pending), 0
         for callee, start in pending:
+            effort += len(callee.returns)
             spend(2 * len(callee.returns))
             for node, caller in callee.returns:
                 more, more_ids, ends = self._of_node(node, start)
@@ -156,9 +170,7 @@ class Reacher:
                         pending.append((caller, end))
                 tokens = tokens.joins.get(more) or self._join(tokens, more)
                 ids += more_ids
-        reach = table[frame] = tokens, _distinct(ids), ()
-        self._memo.size += 150 + 8 * len(ids)
-        return reach
+        return (tokens, _distinct(ids), ()), effort
 
 
 _NO_TABLE: dict[Hashable, Reach] = {}
