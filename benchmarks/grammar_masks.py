@@ -5,6 +5,7 @@
 The engines take turns on each text, in one process and one thread, with the collector on. We time the mask
 and the accept of every token. One vocabulary serves the whole run and starts cold, and no text comes twice.
 The texts are made by seeded generators. The first of them, which is the coldest, also has a row of its own.
+xgrammar is given only that one, as the rest would take it minutes.
 """
 
 import time
@@ -18,7 +19,7 @@ from benchmarks.llama3 import llama3_encoding, llama3_end_ids
 clock = time.perf_counter_ns
 
 
-def measure(engines, case, encode):
+def measure(engines, case, texts, encode):
     """For each engine, the microseconds to its first mask, and those of each token of each text."""
     calls, to_first_mask = {}, {}
     for engine in engines:
@@ -27,7 +28,7 @@ def measure(engines, case, encode):
         calls[engine][0]()
         to_first_mask[engine] = (clock() - start) / 1000
     times = {engine: [] for engine in engines}
-    for text in case.texts():
+    for text in texts:
         for engine in engines:
             timed = replay(engine, calls[engine], encode(text), clock)
             if timed is None:
@@ -58,15 +59,18 @@ def run(encoding=None, with_xgrammar=True):
     ratios = {}
     print("\n| µs | Ours | llguidance | Ratio | xgrammar |\n|---|--:|--:|--:|--:|")
     for case in CASES:
-        engines = [ours, llguidance, *(others if case.syntax == "gbnf" else ())]
-        results = measure(engines, case, encoding.encode_ordinary)
-        mine, theirs, *rest = (summary(*results[engine]) for engine in engines)
+        texts, encode = case.texts(), encoding.encode_ordinary
+        results = measure([ours, llguidance], case, texts, encode)
+        mine, theirs = summary(*results[ours]), summary(*results[llguidance])
         tokens = sum(map(len, results[ours][1]))
+        third = {}
+        if others and case.syntax == "gbnf":
+            (result,) = measure(others, case, texts[:1], encode).values()
+            third = {row: f"{value:,.1f}" for row, value in summary(*result).items() if "first" in row}
         for row, value in mine.items():
             ratio = ratios[f"{case.name}: {row}"] = value / theirs[row]
             label = f"{case.name}: {row}" + (f" of {tokens:,} tokens" if row == "mean" else "")
-            third = f"{rest[0][row]:,.1f}" if rest else ""
-            print(f"| {label} | {value:,.1f} | {theirs[row]:,.1f} | {ratio:.2f} | {third} |")
+            print(f"| {label} | {value:,.1f} | {theirs[row]:,.1f} | {ratio:.2f} | {third.get(row, '')} |")
     return ratios
 
 

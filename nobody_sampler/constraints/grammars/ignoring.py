@@ -45,8 +45,14 @@ def with_gaps(start: Rule, ignored: Sequence[Language]) -> Rule:
     rules = callees_first(start)
     languages = {leaf.language for rule in rules for leaf in leaves_of(rule.body) if isinstance(leaf, Text)}
     beginnings = _joined(charset for language in languages for charset, _ in live_steps(language))
-    bans = {_ban(state) for language in ignored for state in _all_states(language) if state.nullable}
+    endings = {
+        state: _ban(state) for language in ignored for state in _all_states(language) if state.nullable
+    }
+    bans = set(endings.values())
     binding = sorted((ban for ban in bans if ban & beginnings), key=hash)
+    if binding:  # then a gap can follow a gap, and must not begin with what that one bans
+        clashing = {ban for state, ban in endings.items() if _splits_differently(state, ignored)}
+        binding = sorted(clashing.union(binding), key=hash)
 
     def gap(wanted: Iterable[CharSet]) -> Text:
         return Text(intern(_Gap, None, tuple(ignored), frozenset(wanted)))
@@ -84,6 +90,14 @@ def _joined(charsets: Iterable[CharSet]) -> CharSet:
 def _ban(state: Language) -> CharSet:
     """The characters with which an ignored terminal that could end here is longer, and still complete."""
     return _joined(charset for charset, target in state.steps() if target.nullable)
+
+
+def _splits_differently(state: Language, ignored: Sequence[Language]) -> bool:
+    """Would it matter if an ignored terminal ended here too early, and another took over?"""
+    longer = [step for step in state.steps() if step[1].nullable]
+    fresh = [step for language in ignored for step in language.steps()]
+    spend(len(longer) * len(fresh))
+    return any(target is not other and first & start for first, target in longer for start, other in fresh)
 
 
 def _not_starting(language: Language, ban: CharSet) -> Language:

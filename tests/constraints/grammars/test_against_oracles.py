@@ -66,6 +66,20 @@ def test_masks_agree_with_enumeration(seed):
         check_masks(grammar, vocabulary, ALPHABET, cache(partial(derives, rules)), known, random, steps=3)
 
 
+def test_masks_of_a_highly_ambiguous_grammar_stay_within_the_work_limit():
+    grammar = Grammar("""
+        top ::= (one | "ab") (one | two) | "(" two one top
+        one ::= [ab] | two | top top | top | ""
+        two ::= (one | [ab]){2} | "aa"? "aa"? | top
+    """)
+    vocabulary = straddling_vocabulary(ALPHABET, Random(10))
+    matcher = grammar.compile(vocabulary).matcher()
+    for byte in b"a((((b((":
+        matcher.accept(byte)
+    pieces = {vocabulary.tokens[token] for token in matcher.allowed_ids()}
+    assert pieces - {b"<end>"} == {piece for piece in vocabulary.tokens if set(piece) <= set(b"ab(")}
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_lark_grammars_with_ignored_terminals_agree_with_lark(seed):
     random, alphabet, compared = Random(seed), ALPHABET + " #", 0

@@ -29,6 +29,7 @@ AS_IN_LARK = [
     ('start: "a" "b"\n%ignore /#.*/\n%ignore "\\n"', ["a#c\nb", "ab#b", "#\nab"], ["a#b", "a#cb"]),
     ('start: "a" NL "b"\nNL: "\\n"\n%ignore /#.*/\n%ignore " "', ["a #c\nb #"], ["a #cb", "a\n#b"]),
     ('start: "a" "\\nb"\n%import common.WS\n%ignore WS', ["a\nb "], ["a \nb"]),
+    ('start: "a"?\n%ignore / #?/\n%ignore /#a+/', [" #a", "#a #"], [" #aa"]),
     ('start:\n%ignore " "', ["", "  "], ["a"]),
     ('start: "a"~60..70 b~0 \nb: "b"', ["a" * 60, "a" * 70], ["a" * 59, "a" * 71]),
     ("start: /(?!--)[a-]{2,}(?<!-)/\n%declare UNUSED", ["-a", "a-a"], ["--a", "a-"]),
