@@ -383,6 +383,9 @@ def intersect(languages: Iterable[Language]) -> Language:
 def complement(language: Language) -> Language:
     if language is EMPTY or language is ANYTHING:
         return EMPTY if language is ANYTHING else ANYTHING
+    if isinstance(language, Repeat) and language.body is ANY_CHAR:
+        longer = EMPTY if language.high is None else repeat(ANY_CHAR, language.high + 1)
+        return union([repeat(ANY_CHAR, 0, language.low - 1), longer])
     return language.body if isinstance(language, Complement) else intern(Complement, language)
 
 

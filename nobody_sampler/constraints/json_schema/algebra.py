@@ -15,6 +15,7 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
+from nobody_sampler.constraints.json_schema.conditions import array_conditions, implication
 from nobody_sampler.constraints.json_schema.formula import (
     ANY_VALUE,
     NO_VALUE,
@@ -23,6 +24,7 @@ from nobody_sampler.constraints.json_schema.formula import (
     Atom,
     Deferred,
     ExactlyOne,
+    Implies,
     Not,
     Schema,
 )
@@ -33,19 +35,19 @@ from nobody_sampler.constraints.json_schema.shapes import (
     ANY_OBJECT,
     NO_VALUES,
     ArrayShape,
-    Contains,
     Members,
     ObjectShape,
     Values,
     constant,
     scalar,
 )
-from nobody_sampler.errors import ConstraintError, UnsupportedError
+from nobody_sampler.errors import ConstraintError
 from nobody_sampler.masking.languages import tighter
 from nobody_sampler.masking.memo import Memo
 from nobody_sampler.masking.work import spend
 
 _DEEPEST_PEEK = 4  # levels of members that we look into for a contradiction
+_MANY_SHAPES = 8  # from here on an implication is kept whole, where splitting on it would double the shapes
 
 
 class _CycleError(Exception):
@@ -138,6 +140,15 @@ class Algebra:
             return values
         if isinstance(schema, Not):
             return self._subtract(values, schema.inner)
+        if isinstance(schema, Implies) and len(values.objects) >= _MANY_SHAPES:
+            rule = implication(
+                self._values(schema.condition).objects, self._values(schema.consequence).objects
+            )
+            if rule is not None:
+                objects = filter(None, (self._both_objects(shape, rule) for shape in values.objects))
+                return _union(
+                    [self._restrict(replace(values, objects=()), schema), Values(objects=tuple(objects))]
+                )
         if isinstance(schema, AnyOf):
             return _union([self._restrict(values, part) for part in schema.parts], within=values)
         if isinstance(schema, ExactlyOne):
@@ -238,7 +249,7 @@ class Algebra:
     def _array_minus(self, shape: ArrayShape, atom: ArrayShape) -> Iterator[ArrayShape]:
         """Break the first condition; or keep it and break the second; and so on. The results are disjoint."""
         remaining: ArrayShape | None = shape
-        for kept, broken in _array_conditions(atom):
+        for kept, broken in array_conditions(atom):
             if remaining is None:
                 return
             if rest := self._both_arrays(remaining, broken):
@@ -324,43 +335,9 @@ def _union(alternatives: list[Values], within: Values = NO_VALUES) -> Values:
 
     return Values(
         frozenset().union(*(values.literals for values in alternatives)),
-        *map(joined, ("numbers", "strings", "arrays", "objects")),  # type: ignore[arg-type]
+        joined("numbers"),
+        joined("strings"),
+        joined("arrays"),
+        joined("objects"),
         plain_integers=any(values.plain_integers for values in alternatives),
-    )
-
-
-def _array_conditions(atom: ArrayShape) -> Iterator[tuple[ArrayShape, ArrayShape]]:
-    """Each thing that an atom asks of an array, with its negation."""
-    if atom.min_items:
-        yield ArrayShape(min_items=atom.min_items), ArrayShape(max_items=atom.min_items - 1)
-    if atom.max_items is not None:
-        yield ArrayShape(max_items=atom.max_items), ArrayShape(min_items=atom.max_items + 1)
-    for index, item in enumerate(atom.prefix):
-        before = (ANY_VALUE,) * index
-        yield ArrayShape((*before, item)), ArrayShape((*before, ~item), min_items=index + 1)
-    if atom.rest is not ANY_VALUE:
-        start = len(atom.prefix)
-        broken = ArrayShape(min_items=start + 1, contains=(Contains(~atom.rest, start=start),))
-        yield ArrayShape((ANY_VALUE,) * start, atom.rest), broken
-    for schema, least, most, _ in atom.contains:
-        if least:
-            yield (
-                ArrayShape(contains=(Contains(schema, least),)),
-                ArrayShape(contains=(Contains(schema, 0, least - 1),)),
-            )
-        if most is not None:
-            yield (
-                ArrayShape(contains=(Contains(schema, 0, most),)),
-                ArrayShape(contains=(Contains(schema, most + 1),)),
-            )
-    if (place := atom.unique) is not None:
-        yield ANY_ARRAY, ArrayShape(min_items=2, refusal=lambda: _negated_uniqueness(place()))
-
-
-def _negated_uniqueness(place: str) -> UnsupportedError:
-    return UnsupportedError(
-        '"uniqueItems" is negated here by "not", "oneOf" or "if", which asks for a repeated item. '
-        "We cannot enforce that.",
-        place=place,
-        remedy='Use "anyOf" in place of "oneOf", or move "uniqueItems" out of the negated part.',
     )

@@ -177,7 +177,7 @@ def _static_anchor(site: Site, address: str, name: str) -> Any:
     found = _SPECIFICATIONS[site.draft].create_resource(resource.contents)
     base = found.id() or ""
     try:
-        anchor = Registry().with_resource(base, found).anchor(base, name).value  # type: ignore[var-annotated]
+        anchor = Registry().with_resource(base, found).anchor(base, name).value
     except NoSuchAnchor:
         return None
     return type(resource)(contents=anchor.resource.contents, resolver=resource.resolver)

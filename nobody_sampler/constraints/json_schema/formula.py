@@ -68,6 +68,14 @@ class AnyOf(Combination):
     __slots__ = ()
 
 
+class Implies(AnyOf):
+    __slots__ = ("condition", "consequence")
+
+    def __init__(self, condition: Schema, consequence: Schema) -> None:
+        super().__init__([AllOf([condition, consequence]), ~condition])
+        self.condition, self.consequence = condition, consequence
+
+
 class ExactlyOne(Combination):
     __slots__ = ()
 

@@ -17,6 +17,7 @@ from nobody_sampler.constraints.json_schema.formula import (
     AnyOf,
     Atom,
     ExactlyOne,
+    Implies,
     Schema,
 )
 from nobody_sampler.constraints.json_schema.numbers import ANY_NUMBER, INTEGER, Bound, NumberShape, exact
@@ -205,7 +206,8 @@ class KeywordReader:
             yield ~site.child(keyword)
         elif keyword == "if" and keywords & {"then", "else"}:
             condition, then, otherwise = branches(site)
-            yield AnyOf([AllOf([condition, then]), AllOf([~condition, otherwise])])
+            both_ways = AnyOf([AllOf([condition, then]), AllOf([~condition, otherwise])])
+            yield Implies(condition, then) if otherwise is ANY_VALUE else both_ways
         elif keyword == "const":
             yield constant(value)
         elif keyword == "enum":
@@ -219,7 +221,7 @@ class KeywordReader:
                 if keyword == "dependentSchemas" or (
                     keyword == "dependencies" and not isinstance(needed, list)
                 ):
-                    yield AnyOf([~has_key(name), AllOf([has_key(name), site.child(keyword, name)])])
+                    yield Implies(has_key(name), site.child(keyword, name))
                 else:
                     for other in _names(site, keyword, name):
                         lacks_other = ObjectShape((Members({other: NO_VALUE}),), (name,))
@@ -274,8 +276,10 @@ class KeywordReader:
     def _strings(self, site: Site) -> StringShape:
         contents, sets = site.contents, []
         least, most = _count(site, "minLength") or 0, _count(site, "maxLength")
-        if least or most is not None:
-            sets.append(Strings.exactly(languages.repeat(languages.ANY_CHAR, least, most)))
+        if least:
+            sets.append(Strings.exactly(languages.repeat(languages.ANY_CHAR, least)))
+        if most is not None:
+            sets.append(Strings.exactly(languages.repeat(languages.ANY_CHAR, 0, most)))
         for keyword in ("pattern", "format"):
             if not isinstance(contents.get(keyword, ""), str):
                 raise site.invalid(keyword, "a string")

@@ -45,7 +45,7 @@ class Progress(NamedTuple):
     """Attributes:
     open: the named keys that may still come.
     missing: those that must.
-    count: the members so far, counted only as far as a bound cares.
+    length: the members so far, counted only as far as a bound cares.
     unbroken: the `unlike` shapes that the object could still match.
     present: the keys so far that one of those requires.
     unused: for each class, its keys that have not come; None before the first.
@@ -53,7 +53,7 @@ class Progress(NamedTuple):
 
     open: int
     missing: int
-    count: int
+    length: int
     unbroken: int
     present: int
     unused: tuple[Exclusion, ...] | None
@@ -208,7 +208,7 @@ class ObjectLayout:
         for index in bits(unbroken) if unbroken else ():
             if self._needs[index] & ~(present | still_open):  # a key that it requires can no longer come
                 unbroken &= ~(1 << index)
-        count = min(progress.count + 1, self._most_counted)
+        count = min(progress.length + 1, self._most_counted)
         return Progress(still_open, progress.missing & ~passed, count, unbroken, unbroken and present, unused)
 
     def is_easy(self, progress: Progress) -> bool:
@@ -219,14 +219,14 @@ class ObjectLayout:
             and shape.max_properties is None
             and (
                 not shape.min_properties
-                or progress.count + progress.missing.bit_count() >= shape.min_properties
+                or progress.length + progress.missing.bit_count() >= shape.min_properties
             )
         )
 
     def can_close(self, progress: Progress) -> bool:
         return (
             not progress.missing
-            and progress.count >= self.shape.min_properties
+            and progress.length >= self.shape.min_properties
             and (
                 not progress.unbroken
                 or all(self._needs[i] & ~progress.present for i in bits(progress.unbroken))
@@ -320,7 +320,7 @@ class _Planner:
     def _complete(self, plan: dict[Slot, int], declined: int) -> dict[Slot, int] | None:
         """Extend a plan until nothing is wanting, without adding the named keys `declined`."""
         layout, progress = self._layout, self._progress
-        count = progress.count + len(plan)
+        count = progress.length + len(plan)
         if layout.shape.max_properties is not None and count > layout.shape.max_properties:
             return None
         present, unbroken = progress.present, progress.unbroken
@@ -349,7 +349,7 @@ class _Planner:
     def _fill(self, plan: dict[Slot, int], declined: int) -> dict[Slot, int] | None:
         """Add members until there are enough: first those that can make no `unlike` shape match."""
         layout = self._layout
-        wanted = layout.shape.min_properties - self._progress.count
+        wanted = layout.shape.min_properties - self._progress.length
         risky = layout._needed if self._progress.unbroken else 0
         filled = dict(plan)
         slots = [slot for slot in self._new_slots(plan, declined) if self._best(slot, 0)]

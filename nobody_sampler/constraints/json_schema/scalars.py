@@ -43,8 +43,8 @@ def other_scalars(atom: Values) -> Values:
     else:
         numbers = all_but([literal for literal in atom.literals if isinstance(literal, int | float)])
     if atom.strings:
-        outside = StringShape(~atom.strings[0].strings)
-        strings = [] if outside.is_surely_empty() else [outside]
+        outside = map(StringShape, atom.strings[0].strings.outside())
+        strings = [shape for shape in outside if not shape.is_surely_empty()]
     else:
         texts = (encoded(literal) for literal in atom.literals if isinstance(literal, str))
         strings = [ANY_STRING.without([text for text in texts if text is not None])]

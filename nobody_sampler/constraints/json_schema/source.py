@@ -66,7 +66,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _check_extent(schema: Any, limits: Limits) -> None:
     """Measure the data before writing it out: parts that are shared could make its text enormous."""
-    level, depth, size = [schema] if isinstance(schema, dict) else [], 0, 0
+    level: list[Any] = [schema] if isinstance(schema, dict) else []
+    depth = size = 0
     while level:
         depth += 1
         limits.check_nesting(depth, _PLACE)

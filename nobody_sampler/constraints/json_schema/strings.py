@@ -21,10 +21,11 @@ from nobody_sampler.masking.work import spend
 class Strings:
     """`make(outer)` gives each language when it is first needed; the outer one seldom is."""
 
-    __slots__ = ("_known", "_make")
+    __slots__ = ("_factors", "_known", "_make")
 
-    def __init__(self, make: Callable[[bool], Language]) -> None:
+    def __init__(self, make: Callable[[bool], Language], factors: Sequence[Strings] = ()) -> None:
         self._make = make
+        self._factors = factors
         self._known: dict[bool, Language] = {}
 
     @staticmethod
@@ -36,7 +37,11 @@ class Strings:
         sets = [strings for strings in sets if strings is not ANY_STRINGS]
         if len(sets) <= 1:
             return sets[0] if sets else ANY_STRINGS
-        return Strings(lambda outer: languages.intersect(strings.language(outer) for strings in sets))
+        return Strings(lambda outer: languages.intersect(strings.language(outer) for strings in sets), sets)
+
+    def outside(self) -> list[Strings]:
+        """The other strings, a set for each condition that they break, which keeps lengths as counts."""
+        return [other for factor in self._factors for other in factor.outside()] or [~self]
 
     def __invert__(self) -> Strings:
         return Strings(lambda outer: languages.complement(self.language(not outer)))

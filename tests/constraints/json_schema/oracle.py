@@ -46,4 +46,4 @@ def read(text):
 
 def assert_valid(validator, text):
     error = next(validator.iter_errors(read(text)), None)
-    assert error is None, f"{text!r} under {json.dumps(validator.schema)[:2000]}: {error.message}"
+    assert error is None, f"{error.message[:200]}: {text!r} under {json.dumps(validator.schema)[:2000]}"

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from nobody_sampler import ConstraintError, JsonSchema, LimitError, UnsupportedError
+from nobody_sampler.constraints.json_schema import algebra
 from tests.constraints.json_schema.oracle import assert_valid, validator_for
 from tests.constraints.json_schema.random_schemas import PATTERNS, random_schema, random_value
 from tests.masking.walks import straddling_vocabulary, walk
@@ -61,6 +62,13 @@ def test_every_generated_text_is_valid(first):
 
 def test_masks_agree_with_accept_at_every_step():
     assert sum(check_generated_texts_are_valid(seed, thorough=True) for seed in range(1000, 1060)) > 35
+
+
+def test_implications_kept_whole_mean_the_same(monkeypatch):
+    monkeypatch.setattr(algebra, "_MANY_SHAPES", 1)
+    seeds = [seed for seed in range(5000, 5600) if '"dependentSchemas"' in json.dumps(random_schema(random.Random(seed)))]
+    assert sum(check_generated_texts_are_valid(seed, thorough=False) for seed in seeds) > 20
+    assert sum(check_matches_agrees_with_the_validator(seed) for seed in seeds) > 100
 
 
 @pytest.mark.parametrize("first", range(0, 300, 100))
