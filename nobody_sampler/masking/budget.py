@@ -13,6 +13,8 @@ from nobody_sampler.masking.guide import Guide, Route
 from nobody_sampler.masking.masker import Position
 from nobody_sampler.masking.matcher import Matcher
 
+_LONG_ROUTE = 64  # a route of more tokens is followed without looking for a better one at each step
+
 
 class Budget:
     """The tokens left at one point of a sequence. Immutable, so going back is keeping an old one."""
@@ -56,6 +58,8 @@ class Budget:
         position = (state, token, here)
         if self._is_far(position, left):
             return Budget(guide, position, left, None)
+        if self._route and len(self._route) > _LONG_ROUTE and self._route[0] == token:
+            return Budget(guide, position, left, self._route[1:])
         route = guide.route(position)
         if route is None or len(route) > left:
             known = self._known_route()

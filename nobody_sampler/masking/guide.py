@@ -17,6 +17,7 @@ from nobody_sampler.errors import ConstraintError
 from nobody_sampler.limits import Limits
 from nobody_sampler.masking.charset import partition
 from nobody_sampler.masking.completion import Completion, completions, cost_bound
+from nobody_sampler.masking.frames import UNKNOWN_COST
 from nobody_sampler.masking.grammar import MaskGrammar
 from nobody_sampler.masking.mask import TokenMask, pack
 from nobody_sampler.masking.masker import Engine, Masker, Position
@@ -30,6 +31,7 @@ Route = tuple[int, ...]
 _ROUTE_TRIES = 200_000
 _SHORTCUT_TRIES = 4_000
 _TRIES_PER_STATE = 40
+_BLOCK = 256  # bytes
 
 
 class Guide:
@@ -44,6 +46,7 @@ class Guide:
                 named.update(*(reference.token_ids(vocabulary) for reference in grammar.references))
         self.masker = Masker(grammar, vocabulary, stop_ids, named, limits)
         self._trie = self.masker.engine.splitter.trie
+        self._blocks = self.masker.memo.table()
         self._dead_ends = self.masker.memo.table()
         self._stops = frozenset(self.masker.stop_ids)
         self._never_text = frozenset(self.masker.never_text)
@@ -133,7 +136,8 @@ class Guide:
 
     def _direct_route(self, position: Position) -> Route | None:
         masker, state = self.masker, position[0]
-        ways = self._completions(position, 3)
+        is_long = _BLOCK < masker.run(cost_bound, state) < UNKNOWN_COST
+        ways = self._completions(position, 1 if is_long else 3)
         route = min((r for way in ways if (r := self._spell_all(way)) is not None), key=len, default=None)
         if route is not None and not any(way.used_text for way in ways):
             state.route = route
@@ -150,7 +154,20 @@ class Guide:
         return tuple(route)
 
     def _spell(self, text: bytes) -> list[int] | None:
-        return self._trie.fewest_tokens(text, self._never_text)
+        """A long text is spelled in blocks counted from its end, which the next completion will share."""
+        if len(text) <= _BLOCK:
+            return self._trie.fewest_tokens(text, self._never_text)
+        tokens = self._trie.fewest_tokens(text[: len(text) % _BLOCK], self._never_text)
+        for start in range(len(text) % _BLOCK, len(text), _BLOCK):
+            block = text[start : start + _BLOCK]
+            spelled = self._blocks.get(block)
+            if spelled is None:
+                spelled = self._blocks[block] = self._trie.fewest_tokens(block, self._never_text)
+                self.masker.memo.size += 20 * _BLOCK
+            if tokens is None or spelled is None:
+                return self._trie.fewest_tokens(text, self._never_text)
+            tokens += spelled
+        return tokens
 
     def best_route(self, position: Position) -> Route | None:
         """Like `route`, but try harder: the shortest text is not always the one with the fewest tokens."""
@@ -176,9 +193,9 @@ class Guide:
                 if state is None or state is self.masker.finished or depths.get(state, inf) <= len(route) + 1:
                     continue
                 depths[state] = len(route) + 1
-                tries -= _TRIES_PER_STATE
                 following, path = (state, token, position), (*route, token)
                 rest = self._direct_route(following)
+                tries -= _TRIES_PER_STATE + 2 * len(rest or ())
                 if rest is not None and beat is None:
                     return path + rest
                 if rest is not None and beat is not None and len(path + rest) < beat:

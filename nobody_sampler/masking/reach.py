@@ -10,7 +10,7 @@ token is long.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Sequence
 
 from nobody_sampler.masking.frames import Frame
 from nobody_sampler.masking.grammar import END, Capture, Node
@@ -29,6 +29,10 @@ Reach = tuple[TokenSet, tuple[int, ...], tuple[Frontier, ...]]
 _MOST_EFFORT_APART = 100_000
 
 
+class _TooDeepError(Exception):
+    """Python's stack ran out at a (node, frontier), which is to be worked out first and remembered."""
+
+
 class Reacher:
     def __init__(self, splitter: Splitter, parser: Parser, memo: Memo) -> None:
         self._splitter, self._parser, self._memo = splitter, parser, memo
@@ -36,7 +40,21 @@ class Reacher:
         self._nothing: Reach = (splitter.sets.empty, (), ())
         self._own = memo.table()  # frontier -> node, frame or terminal -> its reach or split
 
-    def of_threads(self, threads: Iterable[Thread]) -> tuple[TokenSet, tuple[int, ...]]:
+    def of_threads(self, threads: Sequence[Thread]) -> tuple[TokenSet, tuple[int, ...]]:
+        """The tokens that some threads allow."""
+        put_off: list[tuple[Node, Frontier]] = []
+        while True:
+            try:
+                if not put_off:
+                    return self._of_threads(threads)
+                self._of_node(*put_off[-1])
+                put_off.pop()
+            except _TooDeepError as deep:
+                if deep.args in put_off:
+                    raise RecursionError from None
+                put_off.append(deep.args)
+
+    def _of_threads(self, threads: Sequence[Thread]) -> tuple[TokenSet, tuple[int, ...]]:
         tokens, ids, _ = empty, _, _ = self._nothing
         root = self._splitter.root
         effort = 0
@@ -97,7 +115,10 @@ class Reacher:
             return reach
         if isinstance(node, Capture):
             return self._of_node(node.blind(), frontier)
-        reach = self._by_prediction(node, frontier) if node.may_loop else self._by_edges(node, frontier)
+        try:
+            reach = self._by_prediction(node, frontier) if node.may_loop else self._by_edges(node, frontier)
+        except RecursionError:
+            raise _TooDeepError(node, frontier) from None
         if node.shared:
             self._splitter.memo.hold(frontier, 200)
         else:

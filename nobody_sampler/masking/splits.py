@@ -155,22 +155,17 @@ class Splitter:
 
     def _split_of_nodes(self, alive: Nodes, ends: Nodes, closed: bool) -> Split:
         trie = self.trie
-        ends = np.sort(ends[trie.child_counts[ends] > 0])
-        ends = ends[np.diff(ends, prepend=-1) > 0]  # np.unique hashes, which is far slower
-        if len(ends) and not closed:
-            # Where every token below an end is inside anyway, what follows the terminal cannot matter.
-            ranks = np.sort(trie.ranks[alive])
-            ranks = ranks[np.diff(ranks, prepend=-1) > 0]
-            last = np.searchsorted(ranks, trie.ranks[ends]) + trie.subtree_sizes[ends] - 1
-            whole = ranks.take(last, mode="clip") == trie.ranks[ends] + trie.subtree_sizes[ends] - 1
-            ends = ends[~(whole & (last < len(ranks)))]
+        is_alive = np.zeros(len(trie), np.bool_)
+        is_alive[alive] = True
+        # Where every token below an end is inside anyway, what follows the terminal cannot matter.
+        matters = trie.child_counts[ends] > 0 if closed else trie.has_others_below(is_alive)[ends]
+        ends = np.sort(ends[matters])
+        distinct: list[int] = ends[np.diff(ends, prepend=-1) > 0].tolist()  # np.unique is far slower
         if len(alive) <= _FEW:
-            return self._split_of(self._few(alive.tolist()), ends.tolist())
-        flags = np.zeros(len(trie), np.bool_)
-        flags[alive] = True
-        words = pack(flags[trie.node_of])
+            return self._split_of(self._few(alive.tolist()), distinct)
+        words = pack(is_alive.take(trie.node_of))
         self.memo.size += 300 + words.nbytes
-        return self._split_of(TokenSet(words=words), ends.tolist())
+        return self._split_of(TokenSet(words=words), distinct)
 
     def _with_whole_tokens(self, split: Split, terminal: TokenTerminal) -> Split:
         flags = np.zeros(len(self._vocabulary), np.bool_)

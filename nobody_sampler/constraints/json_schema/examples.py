@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from nobody_sampler.constraints.json_schema.formula import Schema
-from nobody_sampler.masking.grammar import Ending, Node
+from nobody_sampler.masking.grammar import Node
 from nobody_sampler.masking.terminals import Terminal
 from nobody_sampler.masking.work import spend
+
+_LONGEST_KEPT = 1024
 
 
 class Example(Node):
@@ -19,11 +21,12 @@ class Example(Node):
         size: roughly its length, by which examples are compared. It is above that of each schema in it.
     """
 
-    __slots__ = ("_cost", "_parts", "_times", "size")
+    __slots__ = ("_cost", "_parts", "_text", "_times", "size")
 
     def __init__(self, parts: Sequence[Part], size: int, times: int = 1) -> None:
         self._parts, self._times = parts, times
         self._cost: float | None = None
+        self._text: bytes | None = None
         self.size = size * times
 
     @staticmethod
@@ -36,9 +39,12 @@ class Example(Node):
     def _once(self) -> list[bytes | Terminal | Example]:
         return [_example_of(part) if isinstance(part, Schema) else part for part in self._parts]
 
-    def ending(self) -> Ending:
-        spend(self._times)
-        return self._once() * self._times
+    def ending(self) -> tuple[bytes]:
+        if self._text is None:  # not in `text`, which may be asked before the parts are final
+            text = self._spelled(lambda part: b"".join(part.ending()))
+            self._text = text if len(text) <= _LONGEST_KEPT else None
+            return (text,)
+        return (self._text,)
 
     def cost(self) -> float:
         if self._cost is None:
@@ -46,9 +52,12 @@ class Example(Node):
         return self._cost
 
     def text(self) -> bytes:
-        spend(1 + self.size // 16)
+        return self._spelled(Example.text)
+
+    def _spelled(self, text_of: Callable[[Example], bytes]) -> bytes:
+        spend(1 + self.size // 64)
         texts = (
-            p if isinstance(p, bytes) else p.text() if isinstance(p, Example) else p.shortest()
+            p if isinstance(p, bytes) else text_of(p) if isinstance(p, Example) else p.shortest()
             for p in self._once()
         )
         return b"".join(texts) * self._times

@@ -36,7 +36,9 @@ _MICROSECONDS = r"(?:\.\d{1,6})?"
 _LABEL = "[A-Za-z0-9]+(?:-[A-Za-z0-9]+)*"  # never "--", which could start Punycode
 
 
-def refusal(cause: str, remedy: str = "Use a plainer type, and check the value after generating.") -> Exception:
+def refusal(
+    cause: str, remedy: str = "Use a plainer type, and check the value after generating."
+) -> Exception:
     return UnsupportedError(cause, remedy=remedy)
 
 
@@ -187,11 +189,15 @@ def moment(core: Core) -> Json:
 
 def duration(core: Core) -> Json:
     """ISO 8601, with few enough digits that the sum cannot overflow. Between bounds, only seconds."""
-    bounds = {name: Decimal(bound // timedelta.resolution) / 10**6 for name, bound in _time_bounds(core).items()}
+    bounds = {
+        name: Decimal(bound // timedelta.resolution) / 10**6 for name, bound in _time_bounds(core).items()
+    }
     if any(bound or name[0] == "l" for name, bound in bounds.items()):
         seconds = rf"(?:0|[1-9]\d{{0,8}}){_MICROSECONDS}S"
         mirrored = {{"g": "l", "l": "g"}[name[0]] + name[1]: -bound for name, bound in bounds.items()}
-        return matching(f"PT{_numeral_bounds(bounds)}{seconds}|-PT(?=.*[1-9]){_numeral_bounds(mirrored)}{seconds}")
+        return matching(
+            f"PT{_numeral_bounds(bounds)}{seconds}|-PT(?=.*[1-9]){_numeral_bounds(mirrored)}{seconds}"
+        )
     start = "(?=.*[1-9])" if "gt" in bounds else "" if bounds else "-?"
     clock = rf"T(?=\d)(?:\d{{1,5}}H)?(?:\d{{1,7}}M)?(?:\d{{1,9}}{_MICROSECONDS}S)?"
     return matching(rf"{start}P(?=.)(?:\d{{1,5}}Y)?(?:\d{{1,5}}M)?(?:\d{{1,5}}W)?(?:\d{{1,8}}D)?(?:{clock})?")
@@ -237,7 +243,9 @@ def base64(marks: str, text: bool = False) -> Json:
     if not text:
         return matching(_BASE64.format(any_digit))
     first, second, _ = _ASCII_GROUP
-    return matching(f"(?:{''.join(_ASCII_GROUP)}{any_digit})*(?:{first}(?:[AQgw]==|{second}[AEIMQUYcgkosw048]=))?")
+    return matching(
+        f"(?:{''.join(_ASCII_GROUP)}{any_digit})*(?:{first}(?:[AQgw]==|{second}[AEIMQUYcgkosw048]=))?"
+    )
 
 
 def binary(core: Core, encoding: str) -> Json:
@@ -278,7 +286,9 @@ FRACTION = matching(r"-?\d{1,40}(?:/[1-9]\d{0,39})?")
 CHECKED_IN_PYTHON: dict[str, Json] = {
     "EmailStr._validate": matching(_ADDRESS) | {"maxLength": 64},
     "NameEmail._validate": matching(f"[A-Za-z]+(?: [A-Za-z]+)* <{_ADDRESS}>|{_ADDRESS}") | {"maxLength": 64},
-    "ByteSize._validate": {"anyOf": [{"type": "integer"}, matching(r"\d{1,15}(?:\.\d{1,3})? ?(?:[KMGTP]i?)?B")]},
+    "ByteSize._validate": {
+        "anyOf": [{"type": "integer"}, matching(r"\d{1,15}(?:\.\d{1,3})? ?(?:[KMGTP]i?)?B")]
+    },
     "IPvAnyAddress._validate": matching(f"{IPV4}|{IPV6}"),
     "IPvAnyInterface._validate": matching(f"{_INTERFACE_4}|{_INTERFACE_6}"),
     "IPvAnyNetwork._validate": matching(f"{_NETWORK_4}|{_NETWORK_6}"),

@@ -234,7 +234,9 @@ class ExactSchemas(GenerateJsonSchema):
             paths = _alias_paths(field)
             try:
                 if paths and not by_name and not any(len(path) == 1 for path in paths):
-                    raise refusal("An AliasPath cannot be enforced.", "Nest a model, or set populate_by_name.")
+                    raise refusal(
+                        "An AliasPath cannot be enforced.", "Nest a model, or set populate_by_name."
+                    )
                 one = super()._named_required_fields_schema([(name, required, field)])
             except SamplerError as error:
                 error.place = ".".join(filter(None, (name, error.place)))
@@ -324,7 +326,9 @@ class ExactSchemas(GenerateJsonSchema):
                 "Use a list, or leave out min_length.",
             )
         if any([inner(part) for part in parts]):  # noqa: C419 (each part may refuse)
-            raise refusal(f"A {kind} with such parts cannot be enforced as the member of a set.", "Use a list.")
+            raise refusal(
+                f"A {kind} with such parts cannot be enforced as the member of a set.", "Use a list."
+            )
         return {"type": ["string", "number", "boolean", "null"]} if kind == "any" else {}
 
     def _folds(self, core: Core) -> bool:
@@ -373,5 +377,7 @@ def _readable(core: Core, listed: Json) -> Json:
             "Use members that are strings or numbers. In a Literal, use members of a StrEnum or an IntEnum.",
         )
     if "type" not in listed and not any(isinstance(value, float) for value in values):
-        return listed | {"type": ["string", "integer", "boolean", "null", "array", "object"]}  # no "1.0" for 1
+        return listed | {
+            "type": ["string", "integer", "boolean", "null", "array", "object"]
+        }  # no "1.0" for 1
     return listed
