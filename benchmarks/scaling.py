@@ -3,9 +3,11 @@
     python -m benchmarks.scaling
 
 Each case runs at 2,000 and at 20,000 tokens, on a fresh constraint. Linear growth is a ratio of 10 or less.
-Time is the processor's, for the mask and the accept of every token. Memory is the peak that tracemalloc sees.
+Time is the processor's, for each token's mask and accept: the best of three runs, with the collector on.
+Memory is the peak that tracemalloc sees.
 """
 
+import gc
 import json
 import resource
 import sys
@@ -53,14 +55,18 @@ def follow(constraint, vocabulary, tokens):
 
 def cost(make, vocabulary, tokens):
     """Milliseconds and megabytes, from separate runs because tracing is slow."""
-    start = time.process_time()
-    follow(make(), vocabulary, tokens)
-    elapsed = time.process_time() - start
+    times = []
+    for _ in range(3):
+        gc.collect()
+        start = time.process_time()
+        follow(make(), vocabulary, tokens)
+        times.append(time.process_time() - start)
+    gc.collect()  # it also empties Python's free lists, which would hide the first 2,000 tuples
     tracemalloc.start()
     follow(make(), vocabulary, tokens)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return elapsed * 1000, peak / 2**20
+    return min(times) * 1000, peak / 2**20
 
 
 def peak_megabytes():
@@ -89,10 +95,6 @@ def run(schemas=10_000):
     """Print both tables, and return each case's ratios of time and memory."""
     encoding = llama3_encoding()
     vocabulary, ratios = Vocabulary.from_tiktoken(encoding, llama3_end_ids()), {}
-    if schemas:
-        before, peaks = peak_megabytes(), memory_over_schemas(vocabulary, schemas)
-        print("\n| Schemas | 0 |", *(f"{schemas * fifth // 5:,} |" for fifth in range(1, 6)))
-        print("|---|" + "--:|" * 6, "\n| Peak MB |", *(f"{peak:.0f} |" for peak in (before, *peaks)))
     print(
         "\n| Case | ms at 2,000 | at 20,000 | Ratio | MB at 2,000 | at 20,000 | Ratio |\n|---|" + "--:|" * 6
     )
@@ -102,7 +104,11 @@ def run(schemas=10_000):
         (short_ms, short_mb), (long_ms, long_mb) = (cost(make, vocabulary, tokens[:n]) for n in LENGTHS)
         by_time, by_memory = ratios[name] = long_ms / short_ms, long_mb / short_mb
         print(f"| {name} | {short_ms:,.1f} | {long_ms:,.1f} | {by_time:.1f} |", end=" ")
-        print(f"{short_mb:.1f} | {long_mb:.1f} | {by_memory:.1f} |")
+        print(f"{short_mb:.2f} | {long_mb:.2f} | {by_memory:.1f} |")
+    if schemas:
+        peaks = memory_over_schemas(vocabulary, schemas)
+        print("\n| Schemas |", *(f"{schemas * fifth // 5:,} |" for fifth in range(1, 6)))
+        print("|---|" + "--:|" * 5, "\n| Peak MB |", *(f"{peak:.0f} |" for peak in peaks))
     return ratios
 
 

@@ -43,7 +43,7 @@ _NOTATION = Notation(
     REGEX: /\/(?:[^\/\\]++|\\.)++\/(?:[imsux]++(?![\w-]))?/s
     TOKEN: /!?<[^>]*+>/
     OPERATOR: /[*+?]|\{(?:[0-9,\s]|#[^\r\n]*+)*+\}/
-    %ignore /(?:[\s\ufeff]++|#[^\r\n]*+)++/
+    %ignore /(?:[\s\ufeff]++|(?:#|\/\/)[^\r\n]*+)++/
     """,
     {'"': "string", "[": "class", "/": "regular expression", "<": "token reference"},
     'A rule looks like: name ::= "text" [a-z]{1,3} (other | "x")*',

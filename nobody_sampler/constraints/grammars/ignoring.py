@@ -23,7 +23,7 @@ from nobody_sampler.constraints.rules.expressions import (
     with_parts,
 )
 from nobody_sampler.errors import LimitError
-from nobody_sampler.masking.charset import CharSet
+from nobody_sampler.masking.charset import NO_CHAR, CharSet
 from nobody_sampler.masking.languages import (
     EPSILON,
     Language,
@@ -62,8 +62,10 @@ def with_gaps(start: Rule, ignored: Sequence[Language]) -> Rule:
     def spaced(expression: Expression, parts: list[Expression]) -> Expression:
         if not isinstance(expression, Text) or expression.language is EPSILON:
             return with_parts(expression, parts)
-        after_bans = [Series([gap([ban]), Text(_not_starting(expression.language, ban))]) for ban in binding]
-        return Series([Either([expression, *after_bans]), free])
+        language = expression.language
+        ways: list[Expression] = [Text(_not_starting(language, NO_CHAR))]
+        ways += [Series([gap([ban]), Text(_not_starting(language, ban))]) for ban in binding]
+        return Loop(Series([Either(ways), free]), int(not language.nullable), 1)  # no gap follows nothing
 
     for rule in rules:
         rule.body = bottom_up(rule.body, parts_of, spaced)
@@ -101,6 +103,7 @@ def _splits_differently(state: Language, ignored: Sequence[Language]) -> bool:
 
 
 def _not_starting(language: Language, ban: CharSet) -> Language:
+    """Its strings that have a first character, and not a banned one."""
     steps = live_steps(language)
     if not language.nullable and not any(charset & ban for charset, _ in steps):
         return language

@@ -100,7 +100,8 @@ class Source:
     def _bad_token(self, token: Token, brackets: Sequence[Token], notation: Notation) -> ConstraintError:
         ends_rule = token.type in ("$END", "_NEWLINE", "HEAD")
         if ends_rule and brackets:
-            remedy = f"Add {_CLOSERS[brackets[-1]]} before the rule ends."
+            how = ", or break the line only before a |" if token.type == "_NEWLINE" else ""
+            remedy = f"Add {_CLOSERS[brackets[-1]]} before the rule ends{how}."
             return self.error(brackets[-1], "This bracket is never closed.", remedy)
         if ends_rule:
             offset = len(self.text) if token.type == "$END" else token.start_pos or 0

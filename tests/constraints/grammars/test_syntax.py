@@ -30,6 +30,7 @@ AS_IN_LARK = [
     ('start: "a" NL "b"\nNL: "\\n"\n%ignore /#.*/\n%ignore " "', ["a #c\nb #"], ["a #cb", "a\n#b"]),
     ('start: "a" "\\nb"\n%import common.WS\n%ignore WS', ["a\nb "], ["a \nb"]),
     ('start: "a"?\n%ignore / #?/\n%ignore /#a+/', [" #a", "#a #"], [" #aa"]),
+    ('start: "b" |\n%ignore / #?/\n%ignore /#a+/', ["", " #b#a"], [" #a"]),
     ('start:\n%ignore " "', ["", "  "], ["a"]),
     ('start: "a"~60..70 b~0 \nb: "b"', ["a" * 60, "a" * 70], ["a" * 59, "a" * 71]),
     ("start: /(?!--)[a-]{2,}(?<!-)/\n%declare UNUSED", ["-a", "a-a"], ["--a", "a-"]),
@@ -45,6 +46,7 @@ BEYOND_LARK = [
     ('// a ::= b\nstart: "::=" /#/', ["::=#"], [""]),
 ]
 GBNF = [
+    ('// start: "a"\nroot ::= /a//b/ // why', ["ab"], ["a"]),
     ('# start: "a"\nroot ::= "start: #" [#]', ["start: ##"], ["a"]),
     ('\ufeff  first ::= my_rule /[0-9]\\/x/i s\r\n  my_rule ::= "é"\r\n s ::= "s"', ["é1/Xs"], ["é1/X"]),
     ('other ::= "b"\nroot ::= "a"{,2}\n  other', ["b", "aab"], ["aaab"]),
