@@ -61,9 +61,11 @@ def summary(times):
 def compare(ours, peer, cases, encoding, extra=None):
     """Print one table, and return ours divided by the peer's."""
     times = measure([ours, peer], cases, encoding.encode_ordinary)
-    mine, theirs = (summary(times[engine.name]) | (extra or {}).get(engine.name, {}) for engine in (ours, peer))
+    mine, theirs = (
+        summary(times[engine.name]) | (extra or {}).get(engine.name, {}) for engine in (ours, peer)
+    )
     counts = {phase: len(values) for phase, values in times[ours.name].items()}
-    print(f"\n{counts['compile']:,} schemas, {counts['first']:,} tokens, {encoding.n_vocab:,} in the vocabulary\n")
+    print(f"\n{counts['compile']:,} schemas, {counts['first']:,} tokens of {encoding.n_vocab:,} kinds\n")
     print(f"| µs | Ours | {peer.name} | Ratio |\n|---|--:|--:|--:|")
     for row, value in mine.items():
         print(f"| {row} | {value:,.1f} | {theirs[row]:,.1f} | {value / theirs[row]:.2f} |")

@@ -50,6 +50,8 @@ def check(cases, vocabulary):
             constraint = JsonSchema(case.schema, key_order=rng.choice(["schema", "any"]))
         except ConstraintError:
             continue
+        if "\\p{" in constraint.text:  # Python's `re`, which the judge uses, has no such classes
+            continue
         counts["schemas"] += 1
         validator = validator_for(case.schema)
         try:

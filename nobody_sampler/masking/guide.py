@@ -31,7 +31,7 @@ Route = tuple[int, ...]
 _ROUTE_TRIES = 200_000
 _SHORTCUT_TRIES = 4_000
 _TRIES_PER_STATE = 40
-_BLOCK = 256  # bytes
+_BLOCK = 128  # bytes
 
 
 class Guide:

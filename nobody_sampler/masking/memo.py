@@ -4,14 +4,13 @@ Forgetting never changes a result: a value built again is equal to the old one, 
 identical, which costs some sharing and nothing else. So code must never read a table and rely on
 finding the key there again, nor take "not identical" for "different".
 
-A lookup takes no lock. A value is published only when it is finished, in one dictionary operation.
+Threads need no lock. A value is published only when it is finished, in one dictionary operation.
 """
 
 from __future__ import annotations
 
-import threading
+import weakref
 from typing import Any, Protocol
-from weakref import WeakSet
 
 
 class Forgetful(Protocol):
@@ -28,11 +27,11 @@ class Memo:
         self.size = 0
         self._tables: list[dict[Any, Any]] = []
         self._holders: list[Forgetful] = []
-        self._children: WeakSet[Memo] | None = None
+        # Not a WeakSet: one cannot be listed while another thread adds to it, and a lock could be asked
+        # for by a finaliser while it is held.
+        self._children: set[weakref.ref[Memo]] = set()
         if parent is not None:
-            with _family_lock:
-                parent._children = parent._children or WeakSet()
-                parent._children.add(self)
+            parent._children.add(weakref.ref(self, parent._children.discard))
 
     def table(self) -> dict[Any, Any]:
         """A new table that `forget` empties."""
@@ -46,8 +45,7 @@ class Memo:
         self.size += size
 
     def children(self) -> list[Memo]:
-        with _family_lock:
-            return list(self._children or ())
+        return [child for reference in self._children.copy() if (child := reference()) is not None]
 
     def forget(self) -> None:
         holders, self._holders = self._holders, []
@@ -82,5 +80,4 @@ class Ceiling:
                 memo.forget()
 
 
-_family_lock = threading.Lock()
 SHARED = Memo()  # languages, terminals and nodes, which depend on no vocabulary

@@ -12,6 +12,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,7 +49,7 @@ class Frontier:
         self.reaches: dict[Hashable, object] = {}
         self.walks: dict[bytes, tuple[tuple[int, ...], Frontier | None]] = {}
         self.children: dict[int, tuple[int, ...]] | None = None
-        self.closers: frozenset[bytes] | None = None
+        self.closers: dict[bytes, frozenset[bytes]] | None = None
 
 
 # The tokens inside; more of them, by id, for a terminal that only one constraint has; and the exits, each
@@ -256,15 +257,17 @@ class Splitter:
 
     def _split_searching(self, terminal: Text, frontier: Frontier) -> Split:
         """A string in which a pattern is sought can go on in any way. Only how it may close differs."""
-        closers = [closer.decode(errors="ignore") for closer in self._closers(frontier)]
+        closers = [
+            closer.decode(errors="ignore") for group in self._closers(frontier).values() for closer in group
+        ]
         language = terminal.language
         key = frozenset(text for text in closers if len(text) >= language.least and contains(language, text))
         return frontier.splits.get(key) or self._remember(
             frontier, key, self._split_by_sweep(terminal, frontier)
         )
 
-    def _closers(self, frontier: Frontier) -> frozenset[bytes]:
-        """The decoded texts that a token can add to a JSON string before it closes it."""
+    def _closers(self, frontier: Frontier) -> dict[bytes, frozenset[bytes]]:
+        """The decoded texts that a token can add to a JSON string before it closes it, by first byte."""
         closers = frontier.closers
         if closers is None:
             texts = self._vocabulary.texts
@@ -274,8 +277,10 @@ class Splitter:
                 tokens = self.trie.tokens_under(node) if node else self.trie.tokens_with(QUOTE)
                 rests += [texts[token][depth:] for token in tokens]
             bodies = map(_STRING_BODY.match, rests)
-            closers = frontier.closers = frozenset(unescape(body[0]) for body in bodies if body)
-            self.memo.hold(frontier, 300 + 100 * len(closers))
+            decoded = sorted({unescape(body[0]) for body in bodies if body})
+            closers = {first: frozenset(group) for first, group in groupby(decoded, lambda text: text[:1])}
+            frontier.closers = closers
+            self.memo.hold(frontier, 300 + 100 * len(decoded))
         return closers
 
 

@@ -16,12 +16,8 @@ from nobody_sampler.masking.terminals import DONE, READABILITY, Done, Terminal
 from nobody_sampler.masking.text import BACKSLASH, QUOTE, SHORT_ESCAPES, Text, quote_body
 from nobody_sampler.masking.work import spend
 
+_FEW_WORDS = 64
 _WHOLE_ESCAPE = re.compile(rb"\\(?:[^u]|u[dD][89abAB]..\\u....|u(?![dD][89abAB])....)", re.DOTALL)
-
-
-def _starting_with(words: Sequence[bytes], prefix: bytes) -> Sequence[bytes]:
-    """The part of a sorted list of UTF-8 words that starts with `prefix`."""
-    return words[bisect_left(words, prefix) : bisect_left(words, prefix + b"\xff")] if prefix else words
 
 
 def unescape(body: bytes) -> bytes:
@@ -128,15 +124,21 @@ class Exclusion:
                 return True
         return False
 
-    def endings(self, prefix: bytes, among: frozenset[bytes]) -> frozenset[bytes]:
-        """Those of `among` that make `prefix` into a word."""
+    def endings(self, prefix: bytes, among: Mapping[bytes, frozenset[bytes]]) -> frozenset[bytes]:
+        """Those of `among`, which are grouped by their first byte, that make `prefix` into a word."""
         found: list[bytes] = []
         for run in self.runs:
-            if len(run) > 50 * len(among):  # even slicing it would take longer
-                return frozenset(rest for rest in among if prefix + rest in self)
-            words = _starting_with(run, prefix)
-            found += [word[len(prefix) :] for word in words] if prefix else words
-        return among.intersection(found)
+            first, end = bisect_left(run, prefix), bisect_left(run, prefix + b"\xff")
+            if end - first <= _FEW_WORDS:
+                found += [word[len(prefix) :] for word in run[first:end]]
+                continue
+            # Skip from one first byte to the next, and look only at those that some of `among` start with.
+            while first < end:
+                start = run[first][: len(prefix) + 1]
+                rests = among.get(start[len(prefix) :], ())
+                found += [rest for rest in rests if prefix + rest in self]
+                first = bisect_left(run, start + b"\xff" if start != prefix else start + b"\0", first, end)
+        return frozenset([rest for rest in found if rest in among.get(rest[:1], ())])
 
     def terminal(self) -> Terminal | None:
         """The first state, or None if no word is left."""

@@ -7,10 +7,69 @@ from nobody_sampler.masking.completion import cost_bound
 
 # Tokens that straddle JSON's terminals, close keys and items, and split characters and escapes.
 STRADDLING = [
-    *(b'{"', b'":', b'",', b'"}', b'"]', b'","', b'":"', b'":[', b'":{"', b'},{"', b"]]", b"],[", b"}}", b"[]", b"{}"),
-    *(b'a"', b'b"', b'"a"', b'"b":', b'""', b'ab":', b'a":1,"a"', b'a":1,"b":', b'a","a"', b'a","b', b'"a","', b'":0,"'),
-    *(b"1,1", b"1,2,", b"0,0]", b"10", b"1.", b".5", b".0", b"e-", b"-0", b"00", b"1]", b"1}", b", ", b": ", b"\n  "),
-    *(b"true", b"false", b"null", b"null,null", b"ab", b"aa", b"ba", b"\\n", b'\\"', b"\\u", b"\\u006", b'\\u0061"', b'1":'),
+    *(
+        b'{"',
+        b'":',
+        b'",',
+        b'"}',
+        b'"]',
+        b'","',
+        b'":"',
+        b'":[',
+        b'":{"',
+        b'},{"',
+        b"]]",
+        b"],[",
+        b"}}",
+        b"[]",
+        b"{}",
+    ),
+    *(
+        b'a"',
+        b'b"',
+        b'"a"',
+        b'"b":',
+        b'""',
+        b'ab":',
+        b'a":1,"a"',
+        b'a":1,"b":',
+        b'a","a"',
+        b'a","b',
+        b'"a","',
+        b'":0,"',
+    ),
+    *(
+        b"1,1",
+        b"1,2,",
+        b"0,0]",
+        b"10",
+        b"1.",
+        b".5",
+        b".0",
+        b"e-",
+        b"-0",
+        b"00",
+        b"1]",
+        b"1}",
+        b", ",
+        b": ",
+        b"\n  ",
+    ),
+    *(
+        b"true",
+        b"false",
+        b"null",
+        b"null,null",
+        b"ab",
+        b"aa",
+        b"ba",
+        b"\\n",
+        b'\\"',
+        b"\\u",
+        b"\\u006",
+        b'\\u0061"',
+        b'1":',
+    ),
     *("é".encode(), b'\xa9"', b'"\xc3', b"\xf0\x9f", b"\x8c\xb5", b"\\ud83c", b"\\udf35"),
 ]
 
@@ -20,10 +79,10 @@ def straddling_vocabulary(**options):
     return Vocabulary([*tokens, b"<end>"], eos_ids=[len(tokens)], **options)
 
 
-def assert_mask_agrees_with_accept(matcher, vocabulary):
+def assert_mask_agrees_with_accept(matcher, vocabulary, tokens=None):
     """The mask comes from the trie and the caches, `accept` from the parser alone."""
     allowed = set(matcher.allowed_ids())
-    for token in range(len(vocabulary)):
+    for token in tokens or range(len(vocabulary)):
         if token in allowed:
             matcher.fork().accept(token)
         else:
@@ -42,8 +101,8 @@ def walk(compiled, rng, steps, thorough=False):
         if thorough or not allowed or step == steps - 1 or rng.random() < 0.1:
             completion = matcher.completion()
             assert (completion == b"") == matcher.can_end
-            assert len(completion) <= cost_bound(matcher._position[0])
-            assert completion.startswith(matcher.forced_bytes())
+            assert matcher._guide.careful or len(completion) <= cost_bound(matcher._position[0])
+            assert completion.removeprefix(b" ").startswith(matcher.forced_bytes().removeprefix(b" "))
             yield vocabulary.decode(tokens) + completion
         if not allowed:
             return

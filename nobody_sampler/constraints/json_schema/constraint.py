@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from nobody_sampler.constraints.base import Constraint
 from nobody_sampler.constraints.json_schema.context import KeyOrder, Options
-from nobody_sampler.constraints.json_schema.diagnosis import ignored_keywords, why_empty
+from nobody_sampler.constraints.json_schema.diagnosis import ignored_keywords, overlapping_patterns, why_empty
 from nobody_sampler.constraints.json_schema.document import Document, Site
 from nobody_sampler.constraints.json_schema.formula import AllOf, Schema
 from nobody_sampler.constraints.json_schema.keywords import KeywordReader, active_keywords
@@ -111,7 +111,10 @@ class JsonSchema(Constraint):
         return grammar
 
     def warnings(self) -> list[ConstraintError]:
-        return [warning for site in list(self._document.sites.values()) for warning in ignored_keywords(site)]
+        sites = list(self._document.sites.values())
+        return [
+            w for site in sites for w in (*ignored_keywords(site), *overlapping_patterns(site, self.limits))
+        ]
 
     def _value_of(self, answer: str) -> Any:
         try:

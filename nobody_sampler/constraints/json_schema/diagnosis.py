@@ -9,7 +9,11 @@ from nobody_sampler.constraints.json_schema.document import Site
 from nobody_sampler.constraints.json_schema.formula import Combination, Deferred, Not, Schema
 from nobody_sampler.constraints.json_schema.keywords import ASSERTIONS, active_keywords
 from nobody_sampler.constraints.json_schema.rules import Rules
+from nobody_sampler.constraints.overlap import overlaps
+from nobody_sampler.constraints.regex import ecma_search
 from nobody_sampler.errors import ConstraintError
+from nobody_sampler.limits import Limits
+from nobody_sampler.masking.work import Work
 
 
 def why_empty(root: Schema, rules: Rules) -> ConstraintError:
@@ -45,6 +49,25 @@ def _pointer(schema: Schema) -> str | None:
     if isinstance(schema, Combination):
         return next(filter(None, map(_pointer, schema.parts)), None)
     return schema.pointer() if isinstance(schema, Deferred) else None
+
+
+def overlapping_patterns(site: Site, limits: Limits) -> Iterator[ConstraintError]:
+    if "patternProperties" not in active_keywords(site) or not isinstance(
+        site.contents["patternProperties"], dict
+    ):
+        return
+    patterns = list(site.contents["patternProperties"])
+    try:
+        with Work(limits, "max_compile_steps", site.pointer()):
+            languages = [ecma_search(pattern, limits) for pattern in patterns]
+    except ConstraintError:  # then nothing has read these patterns, or building the constraint had failed
+        return
+    for first, second, key in overlaps(languages, limits):
+        yield ConstraintError(
+            f"A key such as {key!r} also matches {patterns[first]!r}, so both schemas apply to it.",
+            place=site.pointer("patternProperties", patterns[second]),
+            remedy="If that is not meant, anchor the patterns or make them exclude each other.",
+        )
 
 
 def ignored_keywords(site: Site) -> Iterator[ConstraintError]:

@@ -321,7 +321,8 @@ class _Planner:
         """Extend a plan until nothing is wanting, without adding the named keys `declined`."""
         layout, progress = self._layout, self._progress
         count = progress.length + len(plan)
-        if layout.shape.max_properties is not None and count > layout.shape.max_properties:
+        most = layout.shape.max_properties
+        if most is not None and max(count, layout.shape.min_properties) > most:
             return None
         present, unbroken = progress.present, progress.unbroken
         if unbroken:

@@ -5,7 +5,7 @@ import math
 from fractions import Fraction
 from functools import cache
 
-from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
+from jsonschema import Draft202012Validator, ValidationError, validators
 from referencing import Registry
 
 
@@ -24,7 +24,7 @@ def validator_for(schema):
     draft = validators.validator_for(schema, default=Draft202012Validator)
     if isinstance(schema, dict):  # with it, the package would go back to its own class at each reference
         schema = {key: value for key, value in schema.items() if key != "$schema"}
-    return _extended(draft)(schema, format_checker=FormatChecker(), registry=Registry())
+    return _extended(draft)(schema, format_checker=Draft202012Validator.FORMAT_CHECKER, registry=Registry())
 
 
 def _object(pairs):

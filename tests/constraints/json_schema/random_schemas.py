@@ -40,7 +40,9 @@ def random_schema(rng, depth=3, patterns=PATTERNS + DISPUTED_PATTERNS, focus=Non
 
     plain = {
         "number": {
-            **dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], lambda: rng.choice(NUMBERS)),
+            **dict.fromkeys(
+                ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], lambda: rng.choice(NUMBERS)
+            ),
             "multipleOf": lambda: rng.choice([1, 2, 3, 0.5, 0.25, 0.1, 1.5]),
             "type": lambda: rng.choice(["integer", "number"]),
         },

@@ -57,7 +57,9 @@ def check_matches_agrees_with_the_validator(seed):
 
 @pytest.mark.parametrize("first", range(0, 300, 100))
 def test_every_generated_text_is_valid(first):
-    assert sum(check_generated_texts_are_valid(seed, thorough=False) for seed in range(first, first + 100)) > 60
+    assert (
+        sum(check_generated_texts_are_valid(seed, thorough=False) for seed in range(first, first + 100)) > 60
+    )
 
 
 def test_masks_agree_with_accept_at_every_step():
@@ -66,7 +68,11 @@ def test_masks_agree_with_accept_at_every_step():
 
 def test_implications_kept_whole_mean_the_same(monkeypatch):
     monkeypatch.setattr(algebra, "_MANY_SHAPES", 1)
-    seeds = [seed for seed in range(5000, 5600) if '"dependentSchemas"' in json.dumps(random_schema(random.Random(seed)))]
+    seeds = [
+        seed
+        for seed in range(5000, 5600)
+        if '"dependentSchemas"' in json.dumps(random_schema(random.Random(seed)))
+    ]
     assert sum(check_generated_texts_are_valid(seed, thorough=False) for seed in seeds) > 20
     assert sum(check_matches_agrees_with_the_validator(seed) for seed in seeds) > 100
 
