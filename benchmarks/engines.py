@@ -9,15 +9,13 @@ from functools import partial
 
 import numpy as np
 
-from nobody_sampler import JsonSchema, Vocabulary
+from nobody_sampler import Grammar, JsonSchema, Regex, Vocabulary
 
 
 class Ours:
     name = "nobody-sampler"
 
     def __init__(self, encoding, end_ids):
-        from nobody_sampler import Regex
-
         self.vocabulary = Vocabulary.from_tiktoken(encoding, end_ids)
         Regex("").compile(self.vocabulary)  # builds the trie, which is part of loading; no mask is cached
         self.mask = np.zeros((len(self.vocabulary) + 31) // 32, np.int32)
@@ -26,8 +24,6 @@ class Ours:
         if kind == "json_schema":
             constraint = JsonSchema(source, whitespace="any")
         else:
-            from nobody_sampler.constraints import Grammar
-
             constraint = Grammar(source, syntax=kind)
         matcher = constraint.compile(self.vocabulary).matcher()
         return partial(matcher.fill_bitmask, self.mask), matcher.accept, matcher.reset

@@ -16,6 +16,7 @@ import numpy as np
 from benchmarks.corpus import add_data_option, maskbench
 from benchmarks.engines import Llguidance, Ours, Xgrammar, replay
 from benchmarks.llama3 import llama3_encoding, llama3_end_ids
+from nobody_sampler.masking.memo import SHARED
 
 clock = time.perf_counter_ns
 PHASES = ("first", "again", "compile")
@@ -79,8 +80,10 @@ def load(kind, encoding, end_ids):
 
 def run(data, every=1, encoding=None, peer=Llguidance):
     encoding = encoding or llama3_encoding()
-    peer(encoding, llama3_end_ids())  # so that importing it is not timed
-    (ours, our_load), (other, its_load) = (load(kind, encoding, llama3_end_ids()) for kind in (Ours, peer))
+    end_ids = llama3_end_ids(encoding)
+    SHARED.forget()  # an earlier run in this process would have left its terminals
+    peer(encoding, end_ids)  # so that importing it is not timed
+    (ours, our_load), (other, its_load) = (load(kind, encoding, end_ids) for kind in (Ours, peer))
     return compare(ours, other, maskbench(data, every), encoding, {ours.name: our_load, other.name: its_load})
 
 
