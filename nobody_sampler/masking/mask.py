@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 Ids = NDArray[np.intp]
 Words = NDArray[np.int32]
 
-_SPARSE_WORDS = 512
+_SPARSE = 2048  # tokens
+_BIT = np.array([1 << bit for bit in range(8)], np.uint8)
 
 
 def word_count(size: int) -> int:
@@ -38,26 +39,27 @@ class TokenMask:
     Most masks are one that many states share, plus a few tokens; they hold no array of their own.
     """
 
-    __slots__ = ("_base", "_bytes", "_extra", "_ids", "_is_dense")
+    __slots__ = ("_base", "_bytes", "_extra", "_ids", "_is_dense", "_shared")
 
-    def __init__(self, words: Words, extra: Collection[int] = (), packed: memoryview | None = None) -> None:
+    def __init__(self, words: Words, extra: Collection[int] = (), shared: TokenMask | None = None) -> None:
         self._base = words
-        self._bytes = packed or words.data.cast("B")
+        self._bytes: memoryview = words.data.cast("B") if shared is None else shared._bytes
         self._extra = extra
+        self._shared = shared  # the mask of `words` alone, if there are extra tokens
         self._ids: Ids | None = None
         self._is_dense = False
 
     def plus(self, ids: Collection[int]) -> TokenMask:
         """This mask, with those tokens allowed too."""
         packed = self._bytes
-        extra = [token for token in set(ids) if not packed[token >> 3] >> (token & 7) & 1]
-        if not extra:
+        extra = [token for token in {*ids, *self._extra} if not packed[token >> 3] >> (token & 7) & 1]
+        if len(extra) == len(self._extra):
             return self
         if len(extra) > 48:
             words = self._base.copy()
-            set_bits(words, (*self._extra, *extra))
+            set_bits(words, extra)
             return TokenMask(words)
-        return TokenMask(self._base, (*self._extra, *extra), packed)
+        return TokenMask(self._base, tuple(extra), self._shared or self)
 
     def own_bytes(self, shared: TokenMask) -> int:
         """About how much memory it takes beyond the mask that it was made from."""
@@ -82,14 +84,19 @@ class TokenMask:
     @property
     def sparse_ids(self) -> Ids | None:
         """The allowed ids, ascending, if they are few enough that gathering them is the cheap way."""
+        if self._shared is not None:
+            ids = self._shared.sparse_ids
+            if ids is not None:
+                ids = np.concatenate((ids, np.array(self._extra)))
+                ids.sort(kind="stable")
+            return ids
         if self._ids is None and not self._is_dense:
-            words = self.words
-            if np.count_nonzero(words) > _SPARSE_WORDS:
-                self._is_dense = True
-            else:
-                used = np.flatnonzero(words != 0)
-                bits = np.flatnonzero(
-                    np.unpackbits(words[used].view(np.uint8), bitorder="little").view(np.bool_)
+            words = self._base
+            self._is_dense = np.bitwise_count(words.view(np.uint32)).sum() > _SPARSE
+            if not self._is_dense:
+                used = (words != 0).nonzero()[0]
+                bits = (
+                    np.unpackbits(words[used].view(np.uint8), bitorder="little").view(np.bool_).nonzero()[0]
                 )
                 self._ids = (used[bits >> 5] << 5) + (bits & 31)
         return self._ids
@@ -109,6 +116,6 @@ class TokenMask:
     def allows(self, ids: Ids) -> NDArray[np.bool_]:
         """One flag for each of `ids`, which may reach past the vocabulary."""
         packed = self.words.view(np.uint8)
-        bits = (packed.take(ids >> 3, mode="clip") >> (ids & 7)) & 1
-        allowed: NDArray[np.bool_] = (bits == 1) & (ids < 8 * len(packed))
+        bits = packed.take(ids >> 3, mode="clip") & _BIT.take(ids & 7)
+        allowed: NDArray[np.bool_] = np.logical_and(bits, ids < 8 * len(packed))
         return allowed

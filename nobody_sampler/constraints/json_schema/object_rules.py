@@ -148,6 +148,9 @@ class _Key(Node):
         return self._best()[1]
 
     def cost(self) -> float:
+        layout, progress = self._rule.layout, self._progress
+        if progress.missing and layout.is_easy(progress):  # the same ending, past its first comma and quote
+            return layout.cost_of_keys(progress.missing) - len(self._rule.marks.comma_text) - 1
         return self._best()[0]
 
     def _best(self) -> tuple[float, Ending]:
