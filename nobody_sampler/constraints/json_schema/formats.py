@@ -12,16 +12,17 @@ from nobody_sampler.constraints.json_schema.strings import Strings
 from nobody_sampler.constraints.regex import full_match
 from nobody_sampler.masking import languages
 
-_HEX = "[0-9A-Fa-f]"
+HEX = "[0-9A-Fa-f]"
 
-# RFC 3339, without year 0000 and second 60, which readers refuse.
+# RFC 3339, without year 0000, second 60 and a lower-case "t" or "z", which readers refuse.
 _YEAR = r"(?:[1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
 _FOURTH = "(?:0[48]|[2468][048]|[13579][26])"
 _MONTH_DAY = r"(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
 DATE = rf"(?:{_YEAR}-{_MONTH_DAY}|(?:\d\d{_FOURTH}|{_FOURTH}00)-02-29)"
 _HOUR_MINUTE = r"(?:[01]\d|2[0-3]):[0-5]\d"
-LOCAL_TIME = rf"{_HOUR_MINUTE}:[0-5]\d(?:\.\d{{1,9}})?"
-_TIME = rf"{LOCAL_TIME}(?:[Zz]|[+-]{_HOUR_MINUTE})"
+CLOCK = rf"{_HOUR_MINUTE}:[0-5]\d"
+OFFSET = f"Z|[+-]{_HOUR_MINUTE}"
+_TIME = rf"{CLOCK}(?:\.\d{{1,20}})?(?:{OFFSET})"
 _N = r"\d{1,9}"
 _DURATION_TIME = f"T(?:{_N}H(?:{_N}M(?:{_N}S)?)?|{_N}M(?:{_N}S)?|{_N}S)"
 _DURATION_DATE = f"(?:{_N}Y(?:{_N}M(?:{_N}D)?)?|{_N}M(?:{_N}D)?|{_N}D)"
@@ -29,7 +30,7 @@ _DURATION = f"P(?:{_DURATION_DATE}(?:{_DURATION_TIME})?|{_DURATION_TIME}|{_N}W)"
 
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 IPV4 = rf"{_OCTET}(?:\.{_OCTET}){{3}}"
-_GROUP = f"{_HEX}{{1,4}}"
+_GROUP = f"{HEX}{{1,4}}"
 
 
 def _ipv6() -> str:
@@ -54,15 +55,20 @@ _PUNYCODE = r"(?:.*\.)?[^.][^.]--.*"
 # RFC 5321: a dot-atom, and a domain whose labels are not counted.
 _ATOM = r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
 _LOOSE_LABEL = f"{_ALNUM}(?:{_LDH}*{_ALNUM})?"
-_EMAIL = rf"{_ATOM}(?:\.{_ATOM})*@{_LOOSE_LABEL}(?:\.{_LOOSE_LABEL})*"
+DOT_ATOM = rf"{_ATOM}(?:\.{_ATOM})*"
+_EMAIL = rf"{DOT_ATOM}@{_LOOSE_LABEL}(?:\.{_LOOSE_LABEL})*"
+
+
+def uri_character(extra: str) -> str:
+    """One of RFC 3986's plain characters, one of `extra`, or a percent escape."""
+    return f"(?:[A-Za-z0-9._~!$&'()*+,;={extra}-]|%{HEX}{HEX})"
 
 
 def _uri(reference: bool, international: bool = False) -> str:
     """RFC 3986, and with `international` RFC 3987's characters of the basic plane."""
-    plain = r"A-Za-z0-9._~!$&'()*+,;=\-" + r"\u00a0-\ud7ff\uf900-\ufdcf\ufdf0-\uffef" * international
 
     def char(extra: str) -> str:
-        return f"(?:[{plain}{extra}]|%{_HEX}{_HEX})"
+        return uri_character(extra + r"\u00a0-\ud7ff\uf900-\ufdcf\ufdf0-\uffef" * international)
 
     address = "" if international else rf"\[{IPV6}\]|"
     authority = rf"//(?:{char(':')}*@)?(?:{address}{char('')}*)(?::\d*)?"
@@ -76,7 +82,7 @@ def _uri(reference: bool, international: bool = False) -> str:
 
 # RFC 6570.
 _VARIABLE = r"[A-Za-z0-9_]+(?:\.[A-Za-z0-9_]+)*(?::[1-9]\d{0,2}|\*)?"
-_TEMPLATE = rf"(?:[!#$&(-;=?-\[\]_a-z~]|%{_HEX}{_HEX}|\{{[+#./;?&]?{_VARIABLE}(?:,{_VARIABLE})*\}})*"
+_TEMPLATE = rf"(?:[!#$&(-;=?-\[\]_a-z~]|%{HEX}{HEX}|\{{[+#./;?&]?{_VARIABLE}(?:,{_VARIABLE})*\}})*"
 _POINTER = "(?:/(?:[^/~]|~[01])*)*"
 
 
@@ -94,13 +100,13 @@ _ANY = "(?s:.*)"
 _TIME_LIKE = r"\d\d:\d\d:\d\d(?:\.\d+)?(?:[Zz]|[+-]\d\d:\d\d)\n?"
 _URI_LIKE = rf"[A-Za-z][A-Za-z0-9+.\-]*:{_ANY}"
 _UNSPACED = r'[^ "<>\\^`{|}]*'
-_UUID = "-".join(f"{_HEX}{{{size}}}" for size in (8, 4, 4, 4, 12))
+_UUID = "-".join(f"{HEX}{{{size}}}" for size in (8, 4, 4, 4, 12))
 
 # name: (inner, outer)
 _FORMATS = {
     "date": (DATE, rf"{DATE}|0000-\d\d-\d\d"),
     "time": (_TIME, _TIME_LIKE),
-    "date-time": (f"{DATE}[Tt]{_TIME}", rf"\d{{4}}-\d\d-\d\d[Tt ]{_TIME_LIKE}"),
+    "date-time": (f"{DATE}T{_TIME}", rf"\d{{4}}-\d\d-\d\d[Tt ]{_TIME_LIKE}"),
     "duration": (_DURATION, f"[+-]?P{_ANY}"),
     "email": (_EMAIL, f"{_ANY}@{_ANY}"),
     "idn-email": (_EMAIL, f"{_ANY}@{_ANY}"),

@@ -65,7 +65,7 @@ def _unsigned(shape: NumberShape, low: Bound | None, negated_high: Bound | None,
     if shape.plain:
         return _integers(first, last)
     if step:  # a power of ten only limits the places
-        zeros = repeat(literal("0"), 1, min(digits, FLOAT_DIGITS))
+        zeros = repeat(literal("0"), 1, min(digits - places, FLOAT_DIGITS)) if digits > places else EMPTY
         fractions = _decimals(least, most, digits, min(places, digits), padding=zeros)
         return union([_integers(first, last), fractions])
     forms = [_integers(first, last), _decimals(least, most, digits, digits), _scientific(least, most, digits)]

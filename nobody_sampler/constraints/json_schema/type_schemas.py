@@ -22,6 +22,8 @@ from nobody_sampler.constraints.json_schema.type_scalars import BOUNDS, Core, Js
 from nobody_sampler.errors import SamplerError
 
 _HOOKS = "pydantic_js_annotation_functions"
+_UPDATES = "pydantic_js_updates"
+_ANNOTATIONS = ("title", "description", "examples", "deprecated")
 _DICTS = ("dict", "ordered-dict", "counter", "frozendict")
 _SETS = ("set", "frozenset")
 _SIZED = ("str", "bytes", "list", "tuple", "deque", "url", *_SETS, *_DICTS)
@@ -92,8 +94,11 @@ class ExactSchemas(GenerateJsonSchema):
     def generate_inner(self, schema: Any) -> Json:
         if schema["type"] == "definitions":
             self._cores |= {core["ref"]: core for core in schema["definitions"]}
+        metadata = dict(schema.get("metadata") or {})
+        if _late_limits(schema):  # pydantic would write them over ours, at times under the wrong keyword
+            updates = metadata.get(_UPDATES, {})
+            metadata[_UPDATES] = {word: updates[word] for word in updates if word in _ANNOTATIONS}
         # As the first annotation, this runs after the type's own hooks, and `WithJsonSchema` overrules it.
-        metadata = schema.get("metadata") or {}
         hooks = [self._tightened, *metadata.get(_HOOKS, ())]
         return super().generate_inner({**schema, "metadata": {**metadata, _HOOKS: hooks}})
 
