@@ -61,7 +61,7 @@ def _unsigned(shape: NumberShape, low: Bound | None, negated_high: Bound | None,
     step = shape.multiple_of
     if shape.not_multiple_of or (step and 10 ** (places := _places(step)) * step != 1):
         whole = shape.plain and not shape.not_multiple_of
-        return multiples(shape, *((first, last) if whole else (least, most)), digits)
+        return multiples(shape, first, last, digits) if whole else multiples(shape, least, most, digits)
     if shape.plain:
         return _integers(first, last)
     if step:  # a power of ten only limits the places

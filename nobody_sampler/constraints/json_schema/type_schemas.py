@@ -196,6 +196,8 @@ class ExactSchemas(GenerateJsonSchema):
 
     def _limited(self, core: Core, limits: dict[str, Any]) -> Core:
         core = {key: value for key, value in self._resolved(core).items() if key != "ref"}
+        if core["type"] == "lax-or-strict":  # a secret's own hook would describe it without the limits
+            core.pop("metadata", None)
         if keys := _wrapped_keys(core):
             return core | {key: self._limited(core[key], limits) for key in keys}
         if core["type"] == "union":
@@ -265,7 +267,7 @@ class ExactSchemas(GenerateJsonSchema):
         return {} if names in ({}, {"type": "string"}) else {"propertyNames": names}
 
     def dict_schema(self, schema: Any) -> Json:
-        """Without its keys, whose pattern pydantic would write as `patternProperties`, leaving others free."""
+        """Without its keys: pydantic would write their pattern in a way that leaves other keys free."""
         return super().dict_schema({key: value for key, value in schema.items() if key != "keys_schema"})  # type: ignore[arg-type]
 
     ordered_dict_schema = counter_schema = frozendict_schema = dict_schema
