@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-import re
 from typing import Any
 
 from nobody_sampler.config import SamplerConfig, SamplerLike, as_config
-from nobody_sampler.constraints import Constraint
+from nobody_sampler.constraints import Choice, Constraint, Grammar
 from nobody_sampler.formats import nobodywho, targets
 from nobody_sampler.formats.programs import LLAMA_CPP, OPENAI, Program
 from nobody_sampler.formats.settings import KEEP_THE_BEST, STAGES, Settings
 from nobody_sampler.formats.targets import cannot_express
 from nobody_sampler.formats.values import OPENAI_BAN, RANDOM_SEED
-from nobody_sampler.steps import Temperature
+from nobody_sampler.steps import Step, Temperature
 from nobody_sampler.steps.model import unknown_name
+from nobody_sampler.steps.processors import name_of
 
 _STAGE_OF_STEP = {stage.step: name for name, stage in STAGES.items()}
 _OFF = Settings()
@@ -30,9 +30,13 @@ def export_settings(config: SamplerLike, format: str) -> dict[str, Any]:
 
     What the target cannot express is a `ConfigError`.
     """
-    if format not in EXPORTERS:
+    if not isinstance(format, str) or format not in EXPORTERS:
         raise unknown_name(format, EXPORTERS, "format to export", "format")
-    return EXPORTERS[format](as_config(config))
+    config = as_config(config)
+    for index, step in enumerate(config.steps):
+        if not isinstance(step, Step):
+            raise cannot_express(f"the custom processor {name_of(step)}", format, f"steps[{index}]")
+    return EXPORTERS[format](config)
 
 
 class _Flattened:
@@ -117,16 +121,14 @@ def _llama_constraint(constraint: Constraint) -> dict[str, Any]:
     kind, source = targets.plain_source(constraint, LLAMA_CPP.name)
     if kind == "json_schema":
         return {kind: _stated_schema(source, LLAMA_CPP.name)}
-    if kind == "grammar" and _is_plain_gbnf(source):
+    if isinstance(constraint, Choice):
         return {kind: source}
-    remedy = "Write it as GBNF with a root rule, without /regex/ items and without _ in names."
-    raise cannot_express(f"this {kind}", LLAMA_CPP.name, "constraint", remedy)
+    if isinstance(constraint, Grammar) and constraint.syntax == "gbnf":
+        from nobody_sampler.formats.plain_gbnf import plain_gbnf  # it imports lark
 
-
-def _is_plain_gbnf(text: str) -> bool:
-    """Is it GBNF without our extensions? Literals, classes, token references and comments are set aside."""
-    bare = re.sub(r'"(?:\\.|[^"\\])*"|\[(?:\\.|[^]\\])*\]|<[^>]*>|#.*', "", text)
-    return re.search(r"^\s*root\s*::=", bare, re.MULTILINE) is not None and not set(bare) & set("/_")
+        return {kind: plain_gbnf(constraint)}
+    what = "a Lark grammar" if kind == "grammar" else f"a {kind}"
+    raise cannot_express(what, LLAMA_CPP.name, "constraint", "Write it as GBNF.")
 
 
 def _stated_schema(schema: Any, target: str) -> Any:

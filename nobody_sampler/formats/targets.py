@@ -34,9 +34,9 @@ def seed_below(seed: int, bound: int, target: str) -> int:
     return seed
 
 
-def parameters(step: Any, known: Collection[str] | None, target: str, place: str) -> dict[str, Any]:
+def parameters(step: Step, known: Collection[str] | None, target: str, place: str) -> dict[str, Any]:
     """The step's values for the parameters that the target knows. Its others must be at their defaults."""
-    if known is None or not isinstance(step, Step):
+    if known is None:
         raise cannot_express(f"the step {step.name}", target, place)
     for name, field in type(step).model_fields.items():
         if name not in known and getattr(step, name) != field.default:

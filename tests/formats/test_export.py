@@ -14,6 +14,18 @@ B = build_sampler()
 BIASED = B.logit_bias({1: -math.inf, 2: 0.5})
 CUTS = BIASED.min_p(0.1, 2).xtc(0.3, 0.2, 2).typical_p(0.9, 2).top_n_sigma(2).top_p(0.9, 2).top_k(7)
 RICH = CUTS.dry(penalty_last_n=99).penalties(1.1, penalty_freq=0.2).dynamic_temperature(1, 0.5, 2)
+RESPELT = {
+    'root ::= "a"\n  | "b" # why\n  "c"': 'root ::= "a" | "b" "c"',
+    'root ::= "a"{,2} // why\n': 'root ::= "a"{0,2} # why\n',
+    '\ufeffa_b ::= "_" a-b a-b ::= "b"': 'root ::= a-b-\na-b- ::= "_" a-b\na-b ::= "b"',
+    'root ::= "a" x |\nx ::= "b"': 'root ::= "a" x | ""\nx ::= "b"',
+    'root ::=\n  "a" ( # why\n "b" |\n "c") |\n "d"': 'root ::=\n  "a" ( # why\n "b" |\n "c") |\n "d"',
+}
+
+
+class Custom:
+    def process(self, ctx):
+        ctx.mask_tokens([0])
 
 
 @pytest.mark.parametrize(
@@ -53,6 +65,11 @@ def test_each_targets_own_spelling():
     }
     greedy = BIASED.top_k(3).temperature(0.5).seed(None).greedy()
     assert export_settings(greedy, "openai") == {"logit_bias": {"1": -100, "2": 0.5}, "temperature": 0}
+
+
+@pytest.mark.parametrize(("ours", "plain"), RESPELT.items())
+def test_gbnf_is_respelt_for_llama_cpp(ours, plain):
+    assert export_settings(B.constrain_with_grammar(ours), "llama.cpp")["grammar"] == plain
 
 
 def test_a_python_type_stays_closed():
@@ -99,7 +116,14 @@ def test_a_choice_becomes_a_grammar(format):
         ("llama.cpp", B.stop(token_ids=[3]), "stop_token_ids"),
         ("llama.cpp", B.constrain_with_regex("a"), "regex"),
         ("llama.cpp", B.constrain_with_grammar('start: "a"'), "grammar"),
-        ("llama.cpp", B.constrain_with_grammar("root ::= /a+/"), "grammar"),
+        ("llama.cpp", B.constrain_with_grammar("root ::= /a+/"), "/regex/"),
+        ("llama.cpp", B.constrain_with_grammar('root ::= root "a" | "b"'), "left recursion"),
+        ("llama.cpp", B.constrain_with_grammar('root ::= x? y\nx ::= "x"\ny ::= root | "b"'), "left rec"),
+        ("llama.cpp", B.constrain_with_grammar('root ::= x*\nx ::= y\ny ::= "a" | ""'), "can be empty"),
+        ("llama.cpp", B.constrain_with_grammar('root ::= "a"{1,2001}'), "count above 2,000"),
+        ("llama.cpp", B.constrain_with_grammar('root ::= "a" ""?'), "repeat of nothing"),
+        ("llama.cpp", B.step(Custom()), "custom processor Custom"),
+        ("nobodywho", B.step(Custom()), "custom processor Custom"),
         ("llama.cpp", B.constrain_with_json_schema({}), "any value"),
         ("openai", B.top_k(5), "top_k"),
         ("openai", B.top_p(0.9).temperature(0.5), "top_p before temperature"),

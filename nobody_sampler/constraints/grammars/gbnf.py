@@ -26,7 +26,7 @@ from nobody_sampler.masking.terminals import intern
 from nobody_sampler.masking.whole_tokens import TokenReference
 from nobody_sampler.masking.work import spend
 
-_NOTATION = Notation(
+NOTATION = Notation(
     r"""
     start: rule*
     rule: HEAD "::=" either
@@ -56,7 +56,7 @@ _ESCAPES = {"t": "\t", "r": "\r", "n": "\n"} | {char: char for char in '\\"[]-'}
 
 
 def read(source: Source, start: str | None) -> Reading:
-    definitions = [branches(rule) for rule in source.parse(_NOTATION).children]
+    definitions = [branches(rule) for rule in source.parse(NOTATION).children]
     heads = {str(head): head for head, _ in definitions if isinstance(head, Token)}
     rules = {name: Rule(IMPOSSIBLE) for name in heads}
     if start is None:
@@ -69,7 +69,7 @@ def read(source: Source, start: str | None) -> Reading:
     def expression(syntax: Syntax, parts: list[Expression]) -> Expression:
         if isinstance(syntax, Tree):
             if syntax.data == "loop":
-                return Loop(parts[0], *_bounds(source, tokens_in(syntax)[-1]))
+                return Loop(parts[0], *bounds(source, tokens_in(syntax)[-1]))
             return Either(parts) if syntax.data == "either" else Series(parts)
         if syntax.type == "NAME":
             if syntax not in rules:
@@ -97,7 +97,8 @@ def _operands(syntax: Syntax) -> Sequence[Syntax]:
     return syntax.children[:1] if isinstance(syntax, Tree) and syntax.data == "loop" else branches(syntax)
 
 
-def _bounds(source: Source, operator: Token) -> tuple[int, int | None]:
+def bounds(source: Source, operator: Token) -> tuple[int, int | None]:
+    """The least and the most times that an operator repeats its item."""
     if len(operator) == 1:
         return source.bounds(operator)
     counts = _COUNTS.fullmatch(_LAYOUT.sub("", operator))

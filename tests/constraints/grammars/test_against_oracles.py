@@ -9,8 +9,9 @@ import lark
 import numpy as np
 import pytest
 
-from nobody_sampler import ConstraintError, Grammar, SamplerError, Vocabulary
+from nobody_sampler import ConfigError, ConstraintError, Grammar, SamplerError, Vocabulary, build_sampler
 from nobody_sampler.files import bundled_files
+from nobody_sampler.formats import export_settings
 from tests.constraints.brute_force import all_texts, check_masks, mutated, straddling_vocabulary
 from tests.constraints.grammars.random_grammars import (
     ALPHABET,
@@ -167,10 +168,11 @@ def llama(tmp_path_factory):
         llama_cpp.llama_sampler_free(sampler)
 
 
-def walk_beside_llama_cpp(llama, source, root, random):
+def walk_beside_llama_cpp(llama, source, root, random, our_source=None):
     start, vocabulary = llama
     allowed, accept = start(source, root)
-    matcher = Grammar(source, start=root).compile(vocabulary).matcher()
+    grammar = Grammar(source, start=root) if our_source is None else Grammar(our_source)
+    matcher = grammar.compile(vocabulary).matcher()
     # llama.cpp reads special tokens as text, never allows NUL, and lets a character begin that cannot end.
     plain = {
         token for token, text in enumerate(vocabulary.texts) if text not in (b"", b"\0") and text < b"\x80"
@@ -212,3 +214,20 @@ def test_masks_agree_with_llama_cpp(seed, llama):
 def test_corners_of_the_syntax_agree_with_llama_cpp(source, llama):
     for seed in range(30):
         walk_beside_llama_cpp(llama, source, "root", Random(seed))
+
+
+@pytest.mark.runtimes
+def test_an_exported_grammar_is_refused_or_has_the_same_masks_in_llama_cpp(llama):
+    random, compared, refused = Random(0), 0, 0
+    for _ in range(400):
+        rules = random_grammar(random)
+        if all(derivable(rules, lambda text: len(text) <= 3, name) for name in rules):
+            source = as_gbnf(rules).replace("one", "o_ne").replace("{0,", "{,").replace(" | ", " // or\n | ")
+            try:
+                request = export_settings(build_sampler().constrain_with_grammar(source), "llama.cpp")
+            except ConfigError:
+                refused += 1
+            else:
+                compared += 1
+                walk_beside_llama_cpp(llama, request["grammar"], "root", random, source)
+    assert min(compared, refused) > 50
