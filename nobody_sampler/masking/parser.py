@@ -7,6 +7,7 @@ A state seen before is a dictionary hit, and a matcher forks or rolls back by ke
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from nobody_sampler.masking.mask import TokenMask
 
 Thread = tuple[Terminal, Node, Frame]
+
+_FEW_THREADS = 2  # so few are found again sooner than their record is stored and collected
 
 
 class State:
@@ -99,17 +102,14 @@ class Parser:
         spend(len(places) + len(threads))
         return tuple(dict.fromkeys(threads)), can_end, used_text
 
-    def _call(self, rule: Node, returns: tuple[Place, ...]) -> list[Thread]:
+    def _call(self, rule: Node, returns: tuple[Place, ...]) -> Sequence[Thread]:
         frame = self._frames.get(returns)
         if frame is None:
             spend(len(returns))
             frame = self._frames[returns] = Frame(returns)
             self._memo.size += 250 + 60 * len(returns)
-        if not rule.may_loop:
-            edges = rule.edges()
-            threads = [(symbol, target, frame) for symbol, target in edges if isinstance(symbol, Terminal)]
-            if len(threads) == len(edges):
-                return threads
+        if threads := _plain_threads(rule, frame):
+            return threads
         prediction = self.prediction(rule)
         if not prediction.callers:
             return [(terminal, target, frame) for terminal, target, _ in prediction.starts]
@@ -149,25 +149,28 @@ class Parser:
                     current, position = current.advance(data, position)
             if not ended:
                 break
-            offset = min(ended)
-            places = ended.pop(offset)
-            key = places[0] if len(places) == 1 else tuple(places)
-            closure = self._closures.get(key)
-            if closure is None:
-                closure = self._close(places, partial(_extended, recent, data[:offset]))
-                if closure[2]:
+            offset, places = ended.popitem() if len(ended) == 1 else _earliest(ended)
+            threads = _plain_threads(*places[0]) if len(places) == 1 else ()
+            ends_here = False
+            if not threads:
+                key = tuple(places)
+                closure = self._closures.get(key) or self._close(
+                    places, partial(_extended, recent, data, offset)
+                )
+                threads, ends_here, read_text = closure
+                if read_text:
                     used_text = True
-                else:
+                elif len(threads) > _FEW_THREADS and key not in self._closures:
                     self._closures[key] = closure
-                    self._memo.size += 300 + 90 * len(closure[0])
-            threads = closure[0]
+                    self._memo.size += 300 + 90 * len(threads)
             if offset == end:
-                can_end = closure[1]
+                can_end = ends_here
                 if not survivors:
                     return self.state(threads, can_end), used_text
                 survivors += threads
                 break
-            spend(len(threads))
+            if len(threads) > _FEW_THREADS:
+                spend(len(threads))
         if not survivors:
             return None, used_text
         return self.state(
@@ -175,5 +178,24 @@ class Parser:
         ), used_text
 
 
-def _extended(recent: Recent, more: bytes, size: int) -> bytes:
-    return recent(size) + more
+def _earliest(ended: dict[int, list[Place]]) -> tuple[int, list[Place]]:
+    offset = min(ended)
+    return offset, ended.pop(offset)
+
+
+def _plain_threads(node: Node, frame: Frame) -> tuple[Thread, ...]:
+    """The threads at a place if only terminals can follow it, which is the usual case; or else none."""
+    if node is END and len(frame.returns) == 1:
+        node, frame = frame.returns[0]
+    if node.may_loop or node.final:
+        return ()
+    threads = []
+    for symbol, target in node.edges():
+        if not isinstance(symbol, Terminal):
+            return ()
+        threads.append((symbol, target, frame))
+    return tuple(threads)
+
+
+def _extended(recent: Recent, data: bytes, offset: int, size: int) -> bytes:
+    return recent(size) + data[:offset]
