@@ -7,13 +7,14 @@ checked by spelling out a completion from the state that it leads to.
 
 from __future__ import annotations
 
-from nobody_sampler.errors import ConfigError
+from nobody_sampler.errors import ConfigError, LimitError
 from nobody_sampler.masking.completion import cost_bound
 from nobody_sampler.masking.guide import Guide, Route
 from nobody_sampler.masking.masker import Position
 from nobody_sampler.masking.matcher import Matcher
 
 _LONG_ROUTE = 64  # a route of more tokens is followed without looking for a better one at each step
+_NO_ROUTE: Route = (-1,)
 
 
 class Budget:
@@ -56,15 +57,18 @@ class Budget:
         state = here[0].next.get(token) or guide.step(here, token)
         assert state is not None, "the matcher has refused this token"
         position = (state, token, here)
-        if self._is_far(position, left):
-            return Budget(guide, position, left, None)
-        if self._route and len(self._route) > _LONG_ROUTE and self._route[0] == token:
-            return Budget(guide, position, left, self._route[1:])
-        route = guide.route(position)
+        try:
+            if self._is_far(position, left):
+                return Budget(guide, position, left, None)
+            if self._route and len(self._route) > _LONG_ROUTE and self._route[0] == token:
+                return Budget(guide, position, left, self._route[1:])
+            route = guide.route(position)
+        except LimitError:  # the token opens something too long to be written out, such as a million items
+            route = None
         if route is None or len(route) > left:
             known = self._known_route()
             route = known[1:] if known and known[0] == token else route
-        return Budget(guide, position, left, route)
+        return Budget(guide, position, left, _NO_ROUTE if route is None else route)
 
     def fits(self, token: int) -> bool:
         """Can the text still be finished in time after this allowed text token?"""
@@ -73,7 +77,7 @@ class Budget:
     @property
     def on_track(self) -> bool:
         """Does a known route still fit? It does as long as every token `fits`."""
-        return len(self._route or ()) <= self.left
+        return self._route is not _NO_ROUTE and len(self._route or ()) <= self.left
 
     def closing_token(self) -> int | None:
         """The first token of the known route; None when the text is complete."""
@@ -81,4 +85,6 @@ class Budget:
         return route[0] if route else None
 
     def _known_route(self) -> Route | None:
-        return self._guide.route(self._position) if self._route is None else self._route
+        if self._route is None:
+            return self._guide.route(self._position)
+        return None if self._route is _NO_ROUTE else self._route

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 from nobody_sampler.masking.frames import BOTTOM, UNKNOWN_COST
 from nobody_sampler.masking.grammar import Capture, Node, Recent
@@ -14,6 +15,7 @@ from nobody_sampler.masking.work import spend
 from nobody_sampler.vocabulary import Vocabulary
 
 _MOST_FORCED = 4096
+_LONGEST_DETOUR = 1024  # bytes by which a completion that is worth comparing may exceed the shortest
 
 
 def cost_bound(state: State) -> int:
@@ -58,8 +60,9 @@ def completions(state: State, recent: Recent, vocabulary: Vocabulary, most: int 
     """A short way to finish from each of the `most` cheapest threads, the cheapest first."""
     if state.can_end:
         return [Completion()]
-    threads = sorted(state.threads, key=_thread_cost)[:most]
-    return [_complete(thread, recent, vocabulary) for thread in threads]
+    ways = sorted([(_thread_cost(thread), thread) for thread in state.threads], key=itemgetter(0))[:most]
+    dearest = ways[0][0] + _LONGEST_DETOUR
+    return [_complete(thread, recent, vocabulary) for cost, thread in ways if cost <= dearest]
 
 
 def _complete(thread: Thread, recent: Recent, vocabulary: Vocabulary) -> Completion:

@@ -8,6 +8,7 @@ leads to, so half a character is allowed only when some way of finishing it is.
 from __future__ import annotations
 
 import itertools
+import math
 from abc import abstractmethod
 from json.encoder import encode_basestring
 
@@ -24,6 +25,7 @@ _CONTINUATIONS = [{0x80 + digit} for digit in range(64)]
 _ASTRAL = CharSet((0x10000, 0x110000))
 # (the characters of one length in UTF-8, the marker bits of their first byte, how many bytes follow it)
 _UTF8_FORMS = [(CharSet((0x80, 0x800)), 0xC0, 1), (CharSet((0x800, 0x10000)), 0xE0, 2), (_ASTRAL, 0xF0, 3)]
+_LONGEST_MEASURED = 2**20  # characters; a longer text is not written out just to learn its cost
 
 Moves = tuple[tuple[CharSet, "Spelling"], ...]
 
@@ -62,7 +64,7 @@ class Spelling(Terminal):
         self.accepting = accepting
         self._edges = None
         self.between = between
-        self._cost: int | None = None
+        self._cost: float | None = None
 
     @abstractmethod
     def fits(self, low: int, high: int | None) -> bool:
@@ -82,7 +84,9 @@ class Spelling(Terminal):
 
     def cost(self) -> float:
         if self._cost is None:
-            self._cost = len(self.shortest())
+            remainder = self.remainder()
+            is_huge = remainder is not None and remainder[0].least > _LONGEST_MEASURED
+            self._cost = math.inf if is_huge else len(self.shortest())
         return self._cost
 
 
