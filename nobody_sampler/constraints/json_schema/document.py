@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,7 +17,7 @@ from nobody_sampler.errors import ConstraintError, UnsupportedError
 from nobody_sampler.masking.work import spend
 
 ANY_DRAFT = 0  # no "$schema": 2020-12, still reading the older spellings
-_SPECIFICATIONS: dict[int, Specification[Any]] = {
+_DIALECTS: dict[int, Specification[Any]] = {
     ANY_DRAFT: dialects.DRAFT202012,
     4: dialects.DRAFT4,
     6: dialects.DRAFT6,
@@ -31,6 +31,50 @@ _DRAFT_URI = re.compile(
 _NO_BASE = "urn:nobody-sampler:schema"  # the dynamic scope skips a resource whose URI is empty
 # `referencing` trusts that a document is valid, and these are how it fails on one that is not.
 _MALFORMED = (AttributeError, TypeError, ValueError, LookupError)
+_HOLD_BY_NAME = {
+    "$defs",
+    "definitions",
+    "properties",
+    "patternProperties",
+    "dependencies",
+    "dependentSchemas",
+}
+_HOLD_DIRECTLY = {
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contentSchema"),
+    *("items", "prefixItems", "additionalItems", "contains", "unevaluatedItems"),
+    *("additionalProperties", "propertyNames", "unevaluatedProperties"),
+}
+
+
+def _subschemas(contents: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for keyword, value in contents.items():
+        if keyword in _HOLD_BY_NAME and isinstance(value, dict):
+            yield from (part for part in value.values() if isinstance(part, dict))
+        elif keyword in _HOLD_DIRECTLY:
+            parts = value if isinstance(value, list) else [value]
+            yield from (part for part in parts if isinstance(part, dict))
+
+
+def _own_id(contents: Any, draft: int) -> str | None:
+    """The base address that a schema sets. One that starts with "#" only names the schema."""
+    given = contents.get("id" if draft == 4 else "$id") if isinstance(contents, dict) else None
+    return _DIALECTS[draft].id_of(contents) if isinstance(given, str) and not given.startswith("#") else None
+
+
+def _specification(draft: int) -> Specification[Any]:
+    """A draft for `referencing`, whose own trip over mixed `dependencies` and the older spellings."""
+    dialect = _DIALECTS[draft]
+    namers = [dialect, dialects.DRAFT7] if draft == ANY_DRAFT else [dialect]
+    return Specification(
+        name=dialect.name,
+        id_of=lambda contents: _own_id(contents, draft),
+        subresources_of=_subschemas,
+        anchors_in=lambda _, contents: [anchor for namer in namers for anchor in namer.anchors_in(contents)],
+        maybe_in_subresource=dialect.maybe_in_subresource,
+    )
+
+
+_SPECIFICATIONS = {draft: _specification(draft) for draft in _DIALECTS}
 
 
 @dataclass(slots=True)
@@ -112,7 +156,11 @@ class Document:
         if "$schema" in contents:
             draft = self._draft_of(contents, draft)
         if enter and resolver is not None and _own_id(contents, draft):
-            resolver = resolver.in_subresource(_SPECIFICATIONS[draft].create_resource(contents))
+            try:
+                resolver = resolver.in_subresource(_SPECIFICATIONS[draft].create_resource(contents))
+            except ValueError:
+                site = Site(self, contents, draft, resolver)
+                raise site.invalid("id" if draft == 4 else "$id", "a URI") from None
         key = (id(contents), self._scope(resolver)) if self._dynamic else id(contents)
         schema = self._schemas.get(key)
         if schema is None:
@@ -163,12 +211,6 @@ class Document:
 
     def pointer_to(self, contents: Any) -> str:
         return self._pointers[id(contents)]
-
-
-def _own_id(contents: Any, draft: int) -> str | None:
-    if not isinstance(contents, dict) or not isinstance(contents.get("id" if draft == 4 else "$id"), str):
-        return None
-    return _SPECIFICATIONS[draft].id_of(contents)
 
 
 def _static_anchor(site: Site, address: str, name: str) -> Any:
