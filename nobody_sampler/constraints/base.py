@@ -112,10 +112,7 @@ class Constraint(ABC):
         return None if reader.matched else reader.mismatch()
 
     def _read(self, grammar: MaskGrammar, text: str) -> Reader:
-        if not isinstance(text, str):
-            raise ConfigError(
-                f"The text must be a str, not {type(text).__name__}.", place="text", remedy="Decode it first."
-            )
+        _check_text(text)
         if grammar.references:
             raise UnsupportedError(
                 "A grammar that names tokens matches token ids, not text.",
@@ -126,6 +123,7 @@ class Constraint(ABC):
 
     def parse(self, text: str) -> Any:
         """The answer in a generated text: the part behind `after`, as a value if it is JSON."""
+        _check_text(text)
         if self.after is None:
             return self._value_of(text)
         _, marker, rest = text.partition(self.after)
@@ -173,6 +171,13 @@ class CompiledConstraint:
         """A matcher at the start of the text. `stop_ids` act as further end tokens, and never as text."""
         stops = sorted(set(self.vocabulary._checked_ids(stop_ids, "stop_ids")) - set(self.vocabulary.eos_ids))
         return Matcher(self._guide_with(tuple(stops)) if stops else self._guide)
+
+
+def _check_text(text: object) -> None:
+    if not isinstance(text, str):
+        raise ConfigError(
+            f"The text must be a str, not {type(text).__name__}.", place="text", remedy="Decode it first."
+        )
 
 
 def _is_writable(text: str) -> bool:

@@ -203,6 +203,7 @@ class Excluding(Terminal):
 
     def _expand(self) -> dict[int, Terminal]:
         edges = self.base.edges().items()
+        spend(2 * len(edges))
         return {byte: target for byte, base in edges if (target := self._live_step(byte, base)) is not None}
 
     def advance(self, data: bytes, offset: int) -> tuple[Terminal | None, int]:

@@ -47,11 +47,16 @@ from nobody_sampler.masking.memo import Memo
 from nobody_sampler.masking.work import spend
 
 _DEEPEST_PEEK = 4  # levels of members that we look into for a contradiction
+_DEEPEST = 40  # schemas in progress at once; then the inner half is worked out first, to spare Python's stack
 _MANY_SHAPES = 8  # from here on an implication is kept whole, where splitting on it would double the shapes
 
 
 class _CycleError(Exception):
     """A schema is needed for its own normal form."""
+
+
+class _TooDeepError(Exception):
+    """A schema is to be worked out before those that hold it."""
 
 
 class Algebra:
@@ -81,7 +86,18 @@ class Algebra:
         return conjunction
 
     def normal_form(self, schema: Schema) -> Values:
+        if schema.values is not None or self._in_progress:
+            return self._values(schema)
+        put_off = [schema]
         try:
+            while put_off:
+                try:
+                    self._values(put_off[-1])
+                    put_off.pop()
+                except _TooDeepError as deep:
+                    if deep.args[0] in put_off:
+                        raise _CycleError(deep.args[0]) from None
+                    put_off.append(deep.args[0])
             return self._values(schema)
         except _CycleError as cycle:
             raise ConstraintError(
@@ -98,7 +114,7 @@ class Algebra:
             return False
         self._peeks += 1
         try:
-            with suppress(_CycleError):
+            with suppress(_CycleError, _TooDeepError):
                 return not self._values(schema)
             return False
         finally:
@@ -118,6 +134,8 @@ class Algebra:
         if isinstance(schema, Deferred):
             if schema in self._in_progress:
                 raise _CycleError(schema)
+            if len(self._in_progress) >= _DEEPEST:
+                raise _TooDeepError(self._in_progress[_DEEPEST // 2])
             self._in_progress.append(schema)
             try:
                 values = self._values(schema.formula())
@@ -169,6 +187,7 @@ class Algebra:
         if not values:
             return values
         taken = self._values(schema)
+        spend(len(values.arrays) + len(values.objects))
         scalars = values.scalars()
         arrays = [a for a in values.arrays if any(self._both_arrays(a, b) for b in taken.arrays)]
         objects = [a for a in values.objects if any(self._both_objects(a, b) for b in taken.objects)]
@@ -179,10 +198,11 @@ class Algebra:
         )
         if not touched:
             return values
+        overlapping = {*arrays, *objects}
         untouched = replace(
             NO_VALUES if touched.scalars() else scalars,
-            arrays=tuple(shape for shape in values.arrays if shape not in arrays),
-            objects=tuple(shape for shape in values.objects if shape not in objects),
+            arrays=tuple(shape for shape in values.arrays if shape not in overlapping),
+            objects=tuple(shape for shape in values.objects if shape not in overlapping),
         )
         return _union([untouched, self._subtract_overlapping(touched, schema)])
 
@@ -230,8 +250,9 @@ class Algebra:
     def _both_arrays(self, a: ArrayShape, b: ArrayShape) -> ArrayShape | None:
         if a is ANY_ARRAY or b is ANY_ARRAY or a is b:
             return b if a is ANY_ARRAY else a
-        spend(8)
-        prefix = [self.all_of([a.item(i), b.item(i)]) for i in range(max(len(a.prefix), len(b.prefix)))]
+        length = max(len(a.prefix), len(b.prefix))
+        spend(8 + 2 * length + len(a.contains) + len(b.contains))
+        prefix = [self.all_of([a.item(index), b.item(index)]) for index in range(length)]
         rest = self.all_of([a.rest, b.rest])
         contains = tuple(dict.fromkeys((*a.contains, *b.contains)))
         least = max(a.min_items, b.min_items, *(c.start + c.least for c in contains if c.least))
@@ -260,7 +281,7 @@ class Algebra:
     def _both_objects(self, a: ObjectShape, b: ObjectShape) -> ObjectShape | None:
         if a is ANY_OBJECT or b is ANY_OBJECT or a is b:
             return b if a is ANY_OBJECT else a
-        spend(8 + len(a.unlike) + len(b.unlike))
+        spend(8 + sum([len(s.members) // 4 + len(s.required) // 2 + len(s.unlike) for s in (a, b)]))
         both = ObjectShape(
             tuple(dict.fromkeys(a.members + b.members)),
             tuple(dict.fromkeys(a.required + b.required)),

@@ -42,14 +42,16 @@ class ArrayLayout:
         )
         self.start = Position(0, (0,) * len(shape.contains), (*shape.prefix, shape.rest))
 
-    def check_supported(self) -> None:
+    def check_supported(self, in_unique: bool) -> None:
+        """`in_unique`: earlier values will be subtracted from this shape, which makes it a tuple."""
         shape = self.shape
         if shape.refusal is not None:
             raise shape.refusal()
-        if shape.unique and self._counts_unique_items():
+        if shape.unique and (self._counts_unique_items() or (in_unique and self.unique and shape.contains)):
             raise UnsupportedError(
-                '"uniqueItems" cannot be enforced together with "contains" in a tuple, or with '
-                '"minContains" above 1 or "maxContains". A negated "items" counts as "contains".',
+                '"uniqueItems" cannot be enforced together with "contains" in a tuple or within another '
+                'unique item, or with "minContains" above 1 or "maxContains". A negated "items" counts as '
+                '"contains".',
                 place=shape.unique(),
                 remedy='Leave out "uniqueItems" or the count, and check it after generating.',
             )
@@ -73,6 +75,7 @@ class ArrayLayout:
         shape, algebra = self.shape, self.context.algebra
         if shape.max_items is not None and position.length >= shape.max_items:
             return []
+        spend(len(position.items) // 16)
         kinds: list[tuple[Schema, tuple[int, ...]]] = [(position.items[0], ())]
         for found, each in zip(position.found, shape.contains, strict=True):
             before, kinds = kinds, []
@@ -101,7 +104,7 @@ class ArrayLayout:
         ]
 
     def without(self, position: Position, used: Any) -> Position:
-        spend(10 * len(position.items))
+        spend(40 * len(position.items))
         return position._replace(items=tuple(self.exclude(schema, used) for schema in position.items))
 
     def exclude(self, schema: Schema, used: Any) -> Schema:
@@ -145,7 +148,8 @@ class ArrayLayout:
                 runs = [(fillers[0], self.shape.min_items - position.length)]
             else:
                 for schema, after in steps:
-                    if after not in came_by:
+                    can_wait = position.length >= self._horizon and after.found == position.found
+                    if after not in came_by and not can_wait:
                         came_by[after] = schema, position
                         pending.append(after)
                 continue
@@ -182,10 +186,12 @@ class ArrayLayout:
     def _reserved(self, position: Position) -> list[Any]:
         """The values that the later required items of a tuple cannot do without (Hall's theorem)."""
         later = self.shape.min_items - position.length - 1
+        spend(later)
         schemas = [position.items[min(index, len(position.items) - 1)] for index in range(1, later + 1)]
         pools = {schema: self.some_values(schema, later + 1) for schema in set(schemas)}
         scarce = [{_identity(value): value for value in pools[s]} for s in schemas if len(pools[s]) <= later]
         values = {key: value for pool in scarce for key, value in pool.items()}
+        spend(len(values) * sum(map(len, scarce)) // 16)
         return [
             value for key, value in values.items() if not _all_differ([set(pool) - {key} for pool in scarce])
         ]

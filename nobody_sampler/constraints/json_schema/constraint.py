@@ -17,7 +17,7 @@ from nobody_sampler.constraints.json_schema.python_types import PythonType
 from nobody_sampler.constraints.json_schema.rules import Rules
 from nobody_sampler.constraints.json_schema.source import canonical_text
 from nobody_sampler.constraints.json_schema.unevaluated import UNEVALUATED, Unevaluated
-from nobody_sampler.errors import ConstraintError
+from nobody_sampler.errors import ConstraintError, LimitError
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.masking.grammar import MaskGrammar
 
@@ -125,6 +125,12 @@ class JsonSchema(Constraint):
                 place="text",
                 remedy="Parse only a reply that has finished.",
             ).pointing_at(answer, error.pos) from None
+        except RecursionError:
+            raise LimitError(
+                "The text nests more deeply than Python's JSON reader can follow.",
+                place="text",
+                remedy="Bound the depth in the schema, or raise sys.setrecursionlimit.",
+            ) from None
 
 
 def _release(rules: weakref.ref[Rules]) -> None:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from nobody_sampler.constraints.json_schema.formula import Schema
+from nobody_sampler.masking.frames import UNKNOWN_COST
 from nobody_sampler.masking.grammar import Node
 from nobody_sampler.masking.terminals import Terminal
 from nobody_sampler.masking.work import spend
@@ -39,28 +41,42 @@ class Example(Node):
     def _once(self) -> list[bytes | Terminal | Example]:
         return [_example_of(part) if isinstance(part, Schema) else part for part in self._parts]
 
+    def _inside_out(self, is_done: Callable[[Example], bool]) -> Iterator[Example]:
+        """It and the examples in it, each after its parts. They may nest deeper than Python's stack."""
+        pending = [self]
+        while pending:
+            waiting = [p for p in pending[-1]._once() if isinstance(p, Example) and not is_done(p)]
+            if waiting:
+                pending += waiting
+            elif not is_done(example := pending.pop()):
+                yield example
+
     def ending(self) -> tuple[bytes]:
-        if self._text is None:  # not in `text`, which may be asked before the parts are final
-            text = self._spelled(lambda part: b"".join(part.ending()))
-            self._text = text if len(text) <= _LONGEST_KEPT else None
-            return (text,)
-        return (self._text,)
+        return (self._text or self.text(final=True),)
 
     def cost(self) -> float:
         if self._cost is None:
-            self._cost = self._times * sum(len(p) if isinstance(p, bytes) else p.cost() for p in self._once())
+            for each in self._inside_out(lambda part: part._cost is not None):
+                once = sum(len(part) if isinstance(part, bytes) else part.cost() for part in each._once())
+                each._cost = once * each._times if each.size < UNKNOWN_COST else math.inf
+        assert self._cost is not None
         return self._cost
 
-    def text(self) -> bytes:
-        return self._spelled(Example.text)
+    def text(self, final: bool = False) -> bytes:
+        """Short texts are kept if they are `final`: until then the solver may still replace a part."""
+        texts: dict[Example, bytes] = {}
 
-    def _spelled(self, text_of: Callable[[Example], bytes]) -> bytes:
-        spend(1 + self.size // 64)
-        texts = (
-            p if isinstance(p, bytes) else text_of(p) if isinstance(p, Example) else p.shortest()
-            for p in self._once()
-        )
-        return b"".join(texts) * self._times
+        def text_of(part: bytes | Terminal | Example) -> bytes:
+            if isinstance(part, Example):
+                return part._text or texts[part]
+            return part if isinstance(part, bytes) else part.shortest()
+
+        for each in self._inside_out(lambda part: part._text is not None or part in texts):
+            spend(3 + each.size // 64)
+            text = texts[each] = b"".join(map(text_of, each._once())) * each._times
+            if final and len(text) <= _LONGEST_KEPT:
+                each._text = text
+        return text_of(self)
 
     def value(self) -> Any:
         return json.loads(self.text())

@@ -229,11 +229,14 @@ class KeywordReader:
 
     def _keys(self, site: Site) -> Strings:
         """The strings that `propertyNames` allows."""
-        values = self._algebra.normal_form(site.child("propertyNames"))
-        texts = [languages.literal(literal) for literal in values.literals if isinstance(literal, str)]
-        return Strings(
-            lambda outer: languages.union([*texts, *(shape.language(outer) for shape in values.strings)])
-        )
+        schema = site.child("propertyNames")
+
+        def language(outer: bool) -> languages.Language:
+            values = self._algebra.normal_form(schema)  # not sooner, since it may refer to this site
+            texts = [languages.literal(literal) for literal in values.literals if isinstance(literal, str)]
+            return languages.union([*texts, *(shape.language(outer) for shape in values.strings)])
+
+        return Strings(language)
 
     def _atom(self, site: Site, keywords: set[str]) -> Atom | None:
         if keywords.isdisjoint(_PLAIN):

@@ -72,7 +72,7 @@ def bits(mask: int) -> Iterator[int]:
 
 def spellings(text: str) -> set[bytes]:
     """A listed string after its opening quote, as `json.dumps` writes it with and without `ensure_ascii`."""
-    if text.isascii():
+    if text.isascii() and "\x7f" not in text:
         return {quote_body(text)}
     return set() if encoded(text) is None else {quote_body(text), json.dumps(text)[1:].encode()}
 
@@ -97,7 +97,7 @@ class ObjectLayout:
                 keys for s in (shape, *shape.unlike) for each in s.members for keys, _ in each.patterns
             )
         )
-        spend(10 + 3 * len(self.names))
+        spend(10 + 3 * len(self.names) + len(self.names) ** 2 // 10_000)  # the bit masks grow too
         with context.solver.lock:
             self.variants = [self._named_variants(name, name in declared) for name in self.names]
             self.classes = list(self._classes({}, languages.ANYTHING))

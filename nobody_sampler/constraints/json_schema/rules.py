@@ -103,6 +103,7 @@ class Rules:
             yield members.ending(members.start, b"{")
 
     def _numbers(self, values: Values) -> list[Terminal]:
+        spend(8 * len(values.numbers))
         return [t for shape in values.numbers if (t := number_terminal(shape, self.options.max_digits))]
 
     def _live_layouts(self, values: Values) -> tuple[list[ArrayLayout], list[ObjectLayout]]:
@@ -138,28 +139,28 @@ class Rules:
 
     def explore(self, root: Schema) -> None:
         """Visit every schema that a text can reach, so that nothing is refused in mid-answer."""
-        seen, pending = {root, ANY_VALUE}, [root]
-        for schema in pending:
+        pending = [(root, False)]
+        seen = {*pending, (ANY_VALUE, False), (ANY_VALUE, True)}
+        for schema, in_unique in pending:
             if self.solver.example(schema) is None:
                 continue
             self._reachable.append(schema)
             assert schema.values is not None
             if schema.values.arrays or schema.values.objects:
-                for inner in self._inner_schemas(schema.values):
+                for inner in self._inner_schemas(schema.values, in_unique):
                     if inner not in seen:
                         seen.add(inner)
                         pending.append(inner)
 
-    def _inner_schemas(self, values: Values) -> Iterator[Schema]:
+    def _inner_schemas(self, values: Values, in_unique: bool) -> Iterator[tuple[Schema, bool]]:
+        """Each with whether it lies, however deep, in an item that must be unique."""
         arrays, objects = self._live_layouts(values)
         for items in arrays:
-            items.check_supported()
-            yield from items.item_schemas()
-            if items.unique and (example := self.solver.example(items.shape.rest)) is not None:
-                yield items.exclude(items.shape.rest, example.value())  # what subtracting an item leads to
+            items.check_supported(in_unique)
+            yield from ((schema, in_unique or items.unique) for schema in items.item_schemas())
         for members in objects:
             for variants in (*members.variants, *(each.variants for each in members.classes)):
-                yield from (variant.schema for variant in variants)
+                yield from ((variant.schema, in_unique) for variant in variants)
 
     def charsets(self) -> set[CharSet]:
         """Printable ASCII, and what the patterns and listed strings need beyond it."""

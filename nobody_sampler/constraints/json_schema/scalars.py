@@ -12,7 +12,7 @@ from nobody_sampler.masking.work import spend
 
 
 def intersect_scalars(first: Values, second: Values) -> Values:
-    spend(len(first.numbers) * len(second.numbers) + len(first.strings) * len(second.strings))
+    spend(8 * len(first.numbers) * len(second.numbers) + len(first.strings) * len(second.strings))
     literals = set(first.literals & second.literals)
     numbers = [both for a in first.numbers for b in second.numbers if (both := a.intersect(b))]
     strings = [common for a in first.strings for b in second.strings if (common := a.intersect(b))]
@@ -52,12 +52,13 @@ def other_scalars(atom: Values) -> Values:
 
 
 def without_scalar(values: Values, used: Scalar) -> Values:
-    """Take out one value, at a cost that does not grow with the number of those taken out before."""
+    """Take out one value. For a string, the cost does not grow with the number taken out before."""
+    spend(len(values.literals) // 32)
     numbers, strings = list(values.numbers), values.strings
     if isinstance(used, str):
         strings = tuple(shape.without([used.encode()]) for shape in strings)
     elif not isinstance(used, Word):
-        spend(len(numbers))
+        spend(8 * len(numbers))
         sides = all_but([used])
         numbers = [shape for shape in values.numbers if not shape.holds(used)]
         for shape in values.numbers:

@@ -142,7 +142,7 @@ def scalar(value: Any) -> Scalar:
 
 def constant(value: Any, declares: bool = True) -> Atom:
     """The schema that only one JSON value satisfies."""
-    spend(3)
+    spend(8)
     if isinstance(value, list):
         items = tuple(constant(item, declares) for item in value)
         return Atom(Values(arrays=(ArrayShape(items, NO_VALUE, len(items), len(items)),)))
