@@ -8,6 +8,7 @@ vocabulary serves the whole run and starts cold.
 """
 
 import argparse
+import json
 import time
 from contextlib import suppress
 
@@ -19,6 +20,7 @@ from benchmarks.llama3 import llama3_encoding, llama3_end_ids
 from nobody_sampler.masking.memo import SHARED
 
 clock = time.perf_counter_ns
+XGRAMMAR_LONGEST = 600  # characters of a schema; on some longer ones it takes minutes
 PHASES = ("first", "again", "compile")
 
 
@@ -84,7 +86,10 @@ def run(data, every=1, encoding=None, peer=Llguidance):
     SHARED.forget()  # an earlier run in this process would have left its terminals
     peer(encoding, end_ids)  # so that importing it is not timed
     (ours, our_load), (other, its_load) = (load(kind, encoding, end_ids) for kind in (Ours, peer))
-    return compare(ours, other, maskbench(data, every), encoding, {ours.name: our_load, other.name: its_load})
+    cases = maskbench(data, every)
+    if peer is Xgrammar:
+        cases = (case for case in cases if len(json.dumps(case.schema)) <= XGRAMMAR_LONGEST)
+    return compare(ours, other, cases, encoding, {ours.name: our_load, other.name: its_load})
 
 
 def main():

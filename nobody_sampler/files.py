@@ -23,7 +23,9 @@ def read_text(path: Path, limits: Limits = DEFAULT_LIMITS) -> str:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(limits.max_source_bytes + 1)
     except UnicodeDecodeError:
-        raise ConfigError("The file is not UTF-8 text.", place=str(path), remedy="Save it as UTF-8.") from None
+        raise ConfigError(
+            "The file is not UTF-8 text.", place=str(path), remedy="Save it as UTF-8."
+        ) from None
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ConfigError(
