@@ -62,11 +62,12 @@ class Breakers:
 
     def _tokens_spelling(self, text: bytes, history: Sequence[int]) -> int:
         """How many of the last tokens it takes to spell `text`, which ends with them; or 0."""
+        whole = text
         for count in range(1, min(len(text), len(history)) + 1):
             token = history[-count]
             spelling = self._spellings[token] if token < len(self._spellings) else b""
             if spelling.endswith(text):
-                return count
+                return 0 if whole in spelling else count  # a token that holds all of it breaks alone
             if not spelling or not text.endswith(spelling):
                 break
             text = text[: -len(spelling)]

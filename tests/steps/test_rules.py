@@ -98,6 +98,12 @@ def test_dry_finds_string_breakers_within_and_across_tokens(between, breaks):
     assert (after(step, np.zeros(7), [*phrase, 2, *phrase], vocabulary)[2] == 0) == breaks
 
 
+def test_a_token_that_holds_a_whole_breaker_does_not_begin_a_longer_one():
+    vocabulary = Vocabulary([b"aba", b"b", b"x", b"y"], [])
+    logits = after(steps.Dry(seq_breakers=["ab"]), np.zeros(4), [1, 2, 3, 0, 1, 2], vocabulary)
+    assert logits.tolist() == pytest.approx([0, 0, 0, -0.8])
+
+
 def test_string_breakers_need_a_vocabulary():
     with pytest.raises(ConfigError, match="as token ids") as caught:
         build_sampler().dry().dist().compile()
