@@ -42,6 +42,12 @@ class Chat:
         system_prompt: str | None = None,
         context_size: int | None = None,
     ) -> None:
+        if not isinstance(model, LanguageModel):
+            raise ConfigError(
+                "A chat is not made directly from a model's name or a runtime's model.",
+                place="model",
+                remedy="Use Chat.from_path, Chat.from_transformers or Chat.from_llama.",
+            )
         _check_context_size(context_size)
         self._model = model
         self._context_size = min(context_size or model.context_size, model.context_size)

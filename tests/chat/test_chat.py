@@ -201,3 +201,8 @@ def test_bad_input_is_a_clear_error(model, tmp_path):
     for message, fault in faults.items():
         with pytest.raises(ConfigError, match=re.escape(message)):
             fault()
+
+
+def test_a_name_in_place_of_a_model_points_to_from_path():
+    with pytest.raises(ConfigError, match=r"Chat\.from_path"):
+        Chat("model.gguf")
