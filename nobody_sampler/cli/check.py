@@ -8,14 +8,15 @@ from typing import Annotated
 import typer
 
 from nobody_sampler.cli.output import harmless, report, result
-from nobody_sampler.config import SamplerConfig, constraint_from_file
+from nobody_sampler.config import SamplerConfig
+from nobody_sampler.config.constraints import constraint_from_file
 from nobody_sampler.config.documents import located, read_json
 from nobody_sampler.config.preset_files import KEYS
 from nobody_sampler.constraints import Constraint, Grammar
 from nobody_sampler.errors import ConfigError, ConstraintError, SamplerError
 from nobody_sampler.files import bundled_files, read_text
 
-_PRESET_KEYS = set(KEYS) - {"version", "description", "extends"}  # schemas have these three too
+_PRESET_KEYS = set(KEYS) - {"description"}  # schemas have that too
 _SCHEMA_KEYS = {"$schema", "$ref", "type", "properties", "items", "enum", "const", "allOf", "anyOf", "oneOf"}
 _NOUNS = {"json_schema": "JSON schema"}
 
@@ -69,7 +70,7 @@ def _load(file: str) -> tuple[SamplerConfig | Constraint, list[SamplerError]]:
     if suffix == ".json":
         data = read_json(read_text(path))
         keys = set(data) if isinstance(data, dict) else set()
-        if keys & _SCHEMA_KEYS or not (keys & _PRESET_KEYS or "extends" in keys):
+        if keys & _SCHEMA_KEYS or not keys & _PRESET_KEYS:
             doubt = ConstraintError(
                 "This was read as a JSON schema, but has none of the usual keywords, such as type.",
                 remedy="If these are another program's settings, use the convert command.",

@@ -12,10 +12,9 @@ import typer
 from nobody_sampler.chat import Chat
 from nobody_sampler.cli.output import remark
 from nobody_sampler.config import SamplerConfig
-from nobody_sampler.constraints import Constraint, Grammar, JsonSchema, Regex
-from nobody_sampler.errors import SamplerError
+from nobody_sampler.config.constraints import constraint_from_file
+from nobody_sampler.constraints import Constraint, Grammar, Regex
 from nobody_sampler.extras import require
-from nobody_sampler.files import read_text
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -50,17 +49,11 @@ def chosen_constraint(json_schema: Path | None, regex: str | None, grammar: str 
         raise typer.BadParameter("Give only one of --json-schema, --regex and --grammar.")
     if regex is not None:
         return Regex(regex)
-    if grammar is not None and grammar.isidentifier() and not Path(grammar).is_file():
+    if grammar is None:
+        return None if json_schema is None else constraint_from_file(json_schema, "json_schema")
+    if grammar.isidentifier() and not Path(grammar).is_file():
         return Grammar.builtin(grammar)
-    if (path := json_schema if grammar is None else Path(grammar)) is None:
-        return None
-    text, suffix = read_text(path), path.suffix.lower()
-    try:
-        if grammar is None:
-            return JsonSchema(text)
-        return Grammar(text, "lark" if suffix == ".lark" else "gbnf" if suffix == ".gbnf" else "auto")
-    except SamplerError as error:
-        raise error.within(file=str(path)) from None
+    return constraint_from_file(Path(grammar), "grammar")
 
 
 def open_chat(model: str, preset: str | None, system: str | None, **fields: Any) -> Chat:

@@ -2,7 +2,6 @@
 
 from nobody_sampler.config.builder import SamplerBuilder, SamplerLike, as_config, build_sampler
 from nobody_sampler.config.config import SamplerConfig
-from nobody_sampler.config.constraints import constraint_from_file
 from nobody_sampler.config.flat import LlamaCppParams, SamplingParams
 from nobody_sampler.config.lint import Finding
 from nobody_sampler.config.preset_files import bundled_presets
@@ -19,5 +18,4 @@ __all__ = [
     "as_config",
     "build_sampler",
     "bundled_presets",
-    "constraint_from_file",
 ]

@@ -12,9 +12,10 @@ from nobody_sampler import steps
 from nobody_sampler.config.config import SamplerConfig
 from nobody_sampler.constraints import Constraint, Grammar, JsonSchema, Regex
 from nobody_sampler.errors import ConfigError
-from nobody_sampler.sampling.options import ChainOptions, Part
+from nobody_sampler.sampling.options import ChainOptions, Part, check_addition
+from nobody_sampler.steps.catalogue import KINDS
 from nobody_sampler.steps.dry import DEFAULT_BREAKERS
-from nobody_sampler.steps.model import shown
+from nobody_sampler.steps.model import shown, taking_aliases
 from nobody_sampler.steps.processors import priority_of
 
 
@@ -44,10 +45,10 @@ class SamplerBuilder:
         draft = self._draft
         earlier: list[Part] = [] if draft.constraint is None else [draft.constraint]
         if isinstance(step, Constraint):
-            draft.check_addition(earlier, step, "constraint")
+            check_addition(draft, earlier, step, "constraint")
             return self._with(constraint=step)
-        draft.check_addition(
-            [draft.terminal] if self._has_terminal else [], step, f"steps[{len(draft.steps)}]"
+        check_addition(
+            draft, [draft.terminal] if self._has_terminal else [], step, f"steps[{len(draft.steps)}]"
         )
         if isinstance(step, steps.Terminal):
             return SamplerBuilder(draft.replace(terminal=step), True)
@@ -274,6 +275,17 @@ class SamplerBuilder:
         """Favour the tokens whose probability is near `target`. Put a filter such as `min_p` first."""
         return self._adding(steps.AdaptiveP, target=target, decay=decay).build()
 
+
+def _take_other_names() -> None:
+    """Whatever a preset may call a step or a parameter works in the builder too, unknown to type checkers."""
+    for kind in KINDS:
+        if hasattr(SamplerBuilder, kind.name):
+            method = taking_aliases(kind)(getattr(SamplerBuilder, kind.name))
+            for name in (kind.name, *kind.other_names):
+                setattr(SamplerBuilder, name, method)
+
+
+_take_other_names()
 
 SamplerLike = SamplerConfig | SamplerBuilder | str | os.PathLike[str]
 

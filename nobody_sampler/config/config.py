@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import ConfigDict, Field, SkipValidation, model_validator
+from pydantic import ConfigDict, Field, SkipValidation, model_serializer, model_validator
 
 from nobody_sampler.config.documents import check_data, read_json, read_yaml, write_yaml
 from nobody_sampler.config.lint import Finding, findings
@@ -16,10 +16,10 @@ from nobody_sampler.constraints import Constraint
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.sampling import SamplerChain
-from nobody_sampler.sampling.options import ChainOptions, Part
+from nobody_sampler.sampling.options import ChainOptions, Part, as_data, check_addition
 from nobody_sampler.steps import Dist, LogitsProcessor, ShiftStep, Step, Terminal
-from nobody_sampler.steps.catalogue import SHIFT_STEPS, TERMINALS
-from nobody_sampler.steps.model import shown
+from nobody_sampler.steps.catalogue import SHIFT_STEPS
+from nobody_sampler.steps.model import FinishedError, shown
 from nobody_sampler.steps.processors import name_of
 from nobody_sampler.vocabulary import Vocabulary
 
@@ -29,10 +29,6 @@ if TYPE_CHECKING:
     AnyShiftStep = ShiftStep | LogitsProcessor
 else:
     AnyShiftStep = Any  # a processor is any object with `process`, which `_check_parts` sees to
-
-
-class _AlreadyBuiltError(ConfigError, AttributeError):
-    """A builder's method was asked of a config. It is an `AttributeError` too, for `hasattr`."""
 
 
 class SamplerConfig(ChainOptions):
@@ -48,6 +44,15 @@ class SamplerConfig(ChainOptions):
     terminal: SkipValidation[Terminal] = Field(default_factory=Dist)
     constraint: SkipValidation[Constraint | None] = None
 
+    def __init__(self, /, **fields: Any) -> None:
+        if "version" in fields:  # what `model_dump` wrote, as pydantic hands it back
+            fields = dict(self.from_dict(fields))
+        super().__init__(**fields)
+
+    @model_serializer
+    def _as_preset(self) -> dict[str, Any]:
+        return self.to_dict()
+
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
         if not isinstance(self.terminal, Terminal):
@@ -60,7 +65,7 @@ class SamplerConfig(ChainOptions):
             )
         constraints = [] if self.constraint is None else [self.constraint]
         for constraint in constraints:
-            self.check_addition([], constraint, "constraint")
+            check_addition(self, [], constraint, "constraint")
         for index, step in enumerate(self.steps):
             if isinstance(step, Terminal | Constraint):
                 key = "terminal" if isinstance(step, Terminal) else "constraint"
@@ -69,14 +74,16 @@ class SamplerConfig(ChainOptions):
                     place=f"steps[{index}]",
                     remedy=f"Take it out of steps, and give it as the {key}.",
                 )
-            self.check_addition(constraints, step, f"steps[{index}]")
+            check_addition(self, constraints, step, f"steps[{index}]")
         return self
 
     if not TYPE_CHECKING:  # so that a type checker still knows which attributes there are
 
         def __getattr__(self, name: str) -> Any:
-            if any(name == kind.name for kind in (*SHIFT_STEPS, *TERMINALS)):
-                raise _AlreadyBuiltError(
+            from nobody_sampler.config.builder import SamplerBuilder
+
+            if not name.startswith("_") and hasattr(SamplerBuilder, name):
+                raise FinishedError(
                     f"The terminal {self.terminal.name} has finished this sampler, so {name} cannot follow.",
                     place="terminal",
                     remedy="Call one terminal, last. To change a finished config, start from to_builder().",
@@ -152,7 +159,7 @@ class SamplerConfig(ChainOptions):
                     place=f"steps[{index}]",
                     remedy="Save the config without it. After loading, add it with to_builder().step(...).",
                 )
-        return {"version": FORMAT_VERSION} | self.as_data(self._parts())
+        return {"version": FORMAT_VERSION} | as_data(self, self._parts())
 
     def to_json(self) -> str:
         """The preset as JSON text."""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from nobody_sampler.config.documents import located
 from nobody_sampler.constraints import Choice, Constraint, Grammar, JsonSchema, Regex
 from nobody_sampler.errors import ConfigError, SamplerError
 from nobody_sampler.files import read_text
@@ -39,25 +39,24 @@ def _check_options(kind: str, options: Mapping[str, Any], prefix: str) -> None:
 
 
 def constraint_from_file(
-    path: str | os.PathLike[str], *, limits: Limits = DEFAULT_LIMITS, **options: Any
+    path: Path, kind: str | None = None, *, limits: Limits = DEFAULT_LIMITS, **options: Any
 ) -> Constraint:
-    """A JSON schema (`.json`) or a grammar (`.lark`, `.gbnf`), with that constraint's keyword `options`."""
-    file = Path(path)
-    suffix = file.suffix.lower()
-    if suffix not in _FILE_KINDS:
+    """A JSON schema or a grammar, with its keyword `options`. Without a `kind`, the file's name tells."""
+    suffix = path.suffix.lower()
+    if (kind := kind or _FILE_KINDS.get(suffix)) is None:
         raise ConfigError(
             "The file's name does not say what kind of constraint it holds.",
-            place=str(file),
+            place=str(path),
             remedy="End it in .json for a JSON schema, or in .lark or .gbnf for a grammar.",
         )
-    kind = _FILE_KINDS[suffix]
     _check_options(kind, options, "")
-    syntax = {"syntax": suffix[1:]} if kind == "grammar" else {}
-    text = read_text(file, limits)
+    syntax = {"syntax": suffix[1:]} if kind == _FILE_KINDS.get(suffix) == "grammar" else {}
+    text = read_text(path, limits)
     try:
         return _MAKERS[kind](text, limits=limits, **syntax | options)
     except SamplerError as error:
-        raise error.within(file=str(file)) from None
+        found = located(error, text, limits) if error.place.startswith("#/") else error
+        raise found.within(file=str(path)) from None
 
 
 def constraint_from_data(data: object, folder: Path | None, limits: Limits) -> Constraint:

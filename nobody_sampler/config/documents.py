@@ -259,7 +259,7 @@ def located(error: SamplerError, text: str, limits: Limits = DEFAULT_LIMITS) -> 
     if error.line is not None:
         return error
     text = _prepared(text, limits)
-    reader = _YamlReader(text, limits, error.place)
+    reader = _YamlReader(text, limits, _dotted(error.place))
     try:
         reader.read()
     except (yaml.YAMLError, ValueError, RecursionError):  # the few JSON texts that are not YAML
@@ -268,6 +268,16 @@ def located(error: SamplerError, text: str, limits: Limits = DEFAULT_LIMITS) -> 
     if event is None:
         return error
     return _pointing(error, text, event.start_mark, event.end_mark.column - event.start_mark.column)
+
+
+def _dotted(place: str) -> str:
+    """A place that may end in a JSON pointer into a schema, with that pointer spelt as keys and indexes."""
+    pointer = re.search(r"(?:^|, )#(/.*)", place)
+    if pointer is None:
+        return place
+    keys = (key.replace("~1", "/").replace("~0", "~") for key in pointer[1].split("/")[1:])
+    path = "".join(f"[{key}]" if key.isdecimal() else f".{key}" for key in keys)
+    return (place[: pointer.start()] + path).removeprefix(".")
 
 
 def _scalar_event(value: object) -> yaml.ScalarEvent:

@@ -108,7 +108,7 @@ class SamplingParams(Model):
         )
 
 
-_LETTERS = {
+SAMPLER_LETTERS = {
     "e": "penalties",
     "d": "dry",
     "s": "top_n_sigma",
@@ -121,7 +121,7 @@ _LETTERS = {
     "i": "infill",
     "a": "adaptive_p",
 }
-_SAMPLERS = (*_LETTERS.values(), "logit_bias")
+_SAMPLERS = (*SAMPLER_LETTERS.values(), "logit_bias")
 _SPELLINGS = {name.replace("_", ""): name for name in _SAMPLERS} | {
     "nucleus": "top_p",
     "temp": "temperature",
@@ -129,7 +129,7 @@ _SPELLINGS = {name.replace("_", ""): name for name in _SAMPLERS} | {
     "typical": "typ_p",
     "typicalp": "typ_p",
 }
-_RANDOM_SEEDS = (-1, 2**32 - 1)
+RANDOM_SEED = 2**32 - 1  # llama.cpp's spelling, beside -1
 
 
 def _squeezed(name: str) -> str:
@@ -149,7 +149,7 @@ class LlamaCppParams(Model):
     }
 
     samplers: Annotated[tuple[str, ...], Field(min_length=1)] = Field(
-        default=tuple(_LETTERS[letter] for letter in "edskypmxt"),
+        default=tuple(SAMPLER_LETTERS[letter] for letter in "edskypmxt"),
         description="The steps in order: a list of names, names joined by ';', or letters as in 'edskypmxt'.",
     )
     temp: Number = Field(default=0.8, description="0 or less keeps only the best token.")
@@ -195,8 +195,8 @@ class LlamaCppParams(Model):
     def _split(cls, samplers: Any) -> Any:
         if not isinstance(samplers, str):
             return samplers
-        if _squeezed(samplers) not in _SPELLINGS and set(samplers) <= set(_LETTERS):
-            return [_LETTERS[letter] for letter in samplers]
+        if _squeezed(samplers) not in _SPELLINGS and set(samplers) <= set(SAMPLER_LETTERS):
+            return [SAMPLER_LETTERS[letter] for letter in samplers]
         return [name for name in samplers.split(";") if name.strip()]
 
     @field_validator("samplers")
@@ -223,7 +223,7 @@ class LlamaCppParams(Model):
                 terminal = steps.AdaptiveP(
                     target=self.adaptive_target, decay=min(max(self.adaptive_decay, 0), 0.99)
                 )
-        seed = None if self.seed in _RANDOM_SEEDS else self.seed
+        seed = None if self.seed in (-1, RANDOM_SEED) else self.seed
         return SamplerConfig(steps=_acting(chain), terminal=terminal, seed=seed)
 
     def _listable_steps(self) -> dict[str, steps.ShiftStep]:

@@ -71,7 +71,7 @@ class PresetReader:
             return self._from_file(bundled[source])
         if isinstance(source, str) and _is_name(source) and not os.path.isfile(source):
             raise unknown_name(source, bundled, "bundled preset or file", "preset")
-        return self._from_file(Path(source))
+        return self._from_file(Path(os.path.expanduser(source)))
 
     def _from_file(self, path: Path) -> Fields:
         text = read_text(path, self.limits)
@@ -100,10 +100,11 @@ class PresetReader:
     def from_data(self, data: object) -> Fields:
         """A preset as plain data that is within the limits."""
         if not isinstance(data, Mapping):
+            other = "A grammar's file ends in .lark or .gbnf." if self.files else "To read a file, use load."
             raise ConfigError(
                 "The preset is empty." if data is None else f"{shown(data)} is not a preset.",
                 place="preset",
-                remedy="Give a mapping with keys such as steps and terminal. To read a file, use load.",
+                remedy=f"Give a mapping with keys such as steps and terminal. {other}",
             )
         _check_heading(data)
         fields = self._inherited(data["extends"]) if data.get("extends") is not None else {}

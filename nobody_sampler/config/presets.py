@@ -7,6 +7,8 @@ from functools import cache
 from typing import Any
 
 from nobody_sampler.config.config import SamplerConfig
+from nobody_sampler.steps import Step, Temperature, TopK, TopP
+from nobody_sampler.steps.model import taking_aliases
 
 
 @cache
@@ -14,8 +16,9 @@ def _bundled(name: str) -> SamplerConfig:
     return SamplerConfig.load(name)
 
 
-def _default_with(step: str, value: float) -> SamplerConfig:
-    return SamplerConfig.from_dict({"extends": "default", "adjust": {step: {step: value}}})
+def _default_with(new: Step) -> SamplerConfig:
+    default = _bundled("default")
+    return default.replace(steps=[new if type(step) is type(new) else step for step in default.steps])
 
 
 class SamplerPresets:
@@ -62,19 +65,22 @@ class SamplerPresets:
         return _bundled("llama_cpp")
 
     @staticmethod
+    @taking_aliases(Temperature)
     def temperature(temperature: float) -> SamplerConfig:
         """The default, with this temperature."""
-        return _default_with("temperature", temperature)
+        return _default_with(Temperature(temperature=temperature))
 
     @staticmethod
+    @taking_aliases(TopK)
     def top_k(top_k: int) -> SamplerConfig:
         """The default, with this top-k."""
-        return _default_with("top_k", top_k)
+        return _default_with(TopK(top_k=top_k))
 
     @staticmethod
+    @taking_aliases(TopP)
     def top_p(top_p: float) -> SamplerConfig:
         """The default, with this top-p."""
-        return _default_with("top_p", top_p)
+        return _default_with(TopP(top_p=top_p))
 
     @staticmethod
     def constrain_with_json_schema(schema: Any, **options: Any) -> SamplerConfig:

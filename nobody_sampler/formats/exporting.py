@@ -6,12 +6,13 @@ import math
 from typing import Any
 
 from nobody_sampler.config import SamplerConfig, SamplerLike, as_config
+from nobody_sampler.config.flat import RANDOM_SEED
 from nobody_sampler.constraints import Choice, Constraint, Grammar
 from nobody_sampler.formats import nobodywho, targets
 from nobody_sampler.formats.programs import LLAMA_CPP, OPENAI, Program
 from nobody_sampler.formats.settings import KEEP_THE_BEST, STAGES, Settings
 from nobody_sampler.formats.targets import cannot_express
-from nobody_sampler.formats.values import OPENAI_BAN, RANDOM_SEED
+from nobody_sampler.formats.values import OPENAI_BAN
 from nobody_sampler.steps import Step, Temperature
 from nobody_sampler.steps.model import unknown_name
 from nobody_sampler.steps.processors import name_of

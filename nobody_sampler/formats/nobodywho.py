@@ -11,11 +11,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from nobody_sampler.config import SamplerConfig
+from nobody_sampler.config.flat import RANDOM_SEED
 from nobody_sampler.constraints import Constraint, Grammar, JsonSchema, Regex
 from nobody_sampler.errors import ConfigError, SamplerError
 from nobody_sampler.formats import targets
 from nobody_sampler.formats.reader import Imported
-from nobody_sampler.formats.values import RANDOM_SEED
 from nobody_sampler.limits import Limits
 from nobody_sampler.steps import Step
 from nobody_sampler.steps.catalogue import step_from_data

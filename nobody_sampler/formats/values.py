@@ -12,24 +12,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from nobody_sampler.config.flat import RANDOM_SEED, SAMPLER_LETTERS
+
 Note = Callable[[str], None]
 Converter = Callable[[Any, Note], Any]
 
-RANDOM_SEED = 2**32 - 1  # llama.cpp's spelling, beside -1
 OPENAI_BAN = -100
-SAMPLER_LETTERS = {
-    "e": "penalties",
-    "d": "dry",
-    "s": "top_n_sigma",
-    "k": "top_k",
-    "y": "typ_p",
-    "p": "top_p",
-    "m": "min_p",
-    "x": "xtc",
-    "t": "temperature",
-    "i": "infill",
-    "a": "adaptive_p",
-}
 _ANY_OBJECT = {"type": "object"}
 _NEEDS_TOKENIZER = "names text, which only that program's tokenizer can turn into ids. Give token ids instead"
 

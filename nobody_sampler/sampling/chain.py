@@ -22,7 +22,7 @@ from nobody_sampler.errors import ConfigError, LogitsError, TokenRejectedError
 from nobody_sampler.sampling import picking
 from nobody_sampler.sampling.guide import FinishReason
 from nobody_sampler.sampling.logits import logits_row
-from nobody_sampler.sampling.options import DEFAULT_SEED, ChainOptions, Part
+from nobody_sampler.sampling.options import DEFAULT_SEED, ChainOptions, Part, check_addition
 from nobody_sampler.sampling.reports import Perf, Reporter, StepReport
 from nobody_sampler.sampling.sequence import Sequence
 from nobody_sampler.sampling.transcript import Transcript
@@ -106,7 +106,7 @@ class SamplerChain:
         A constraint runs before all the shift steps, wherever it was added.
         """
         sequence = self._sequence()
-        sequence.options.check_addition(sequence.parts, step, "add")
+        check_addition(sequence.options, sequence.parts, step, "add")
         sequence.add(step)
         return self
 

@@ -34,51 +34,54 @@ class ChainOptions(Model):
         default=(), description="A list of strings that end the text and are not part of it."
     )
 
-    def check_addition(self, parts: Iterable[Part], part: object, place: str) -> None:
-        """Refuse a `part` that cannot come after `parts` in a chain with these options."""
-        if not isinstance(part, Step | Constraint) and not is_processor(part):
-            raise ConfigError(
-                f"{shown(part)} is not a step.",
-                place=place,
-                remedy="Give one of nobody_sampler.steps, such as TopK(40), or an object with process(ctx).",
-            )
-        if isinstance(part, Constraint) and self.stop_strings:
-            raise ConfigError(
-                "A stop string would cut a constrained text off before it is valid.",
-                place="stop_strings",
-                remedy="Leave out the stop strings, and let the constraint say where the text ends.",
-            )
-        for earlier in parts:
-            if isinstance(earlier, Terminal):
-                what = "a second terminal" if isinstance(part, Terminal) else "anything else"
-                raise ConfigError(
-                    f"The terminal {earlier.name} picks the token, and cannot be followed by {what}.",
-                    place=place,
-                    remedy="Give one terminal, last.",
-                )
-            if isinstance(earlier, Constraint) and isinstance(part, Constraint):
-                raise ConfigError(
-                    "A sampler takes one constraint, and this is a second.",
-                    place=place,
-                    remedy="Keep one, or say both things in one pattern, grammar or schema.",
-                )
-            if all(isinstance(earlier, kind) or isinstance(part, kind) for kind in (Constraint, IgnoreEos)):
-                raise ConfigError(
-                    "With ignore_eos a constrained text could never finish.",
-                    place=place,
-                    remedy="Leave out ignore_eos. To put the end off, use min_tokens.",
-                )
 
-    def as_data(self, parts: Iterable[Part]) -> dict[str, Any]:
-        """These options and `parts` in the shape of a preset. A custom processor stands as its name."""
-        data: dict[str, Any] = {"steps": []}
-        for part in parts:
-            if isinstance(part, Constraint):
-                data["constraint"] = part.to_dict()
-            elif isinstance(part, Terminal):
-                data["terminal"] = part.to_data()
-            else:
-                data["steps"].append(part.to_data() if isinstance(part, Step) else name_of(part))
-        options = self.model_dump(mode="json", include=set(ChainOptions.model_fields), exclude_defaults=True)
-        constraint = {"constraint": data.pop("constraint")} if "constraint" in data else {}
-        return data | {"seed": self.seed} | options | constraint
+def check_addition(options: ChainOptions, parts: Iterable[Part], part: object, place: str) -> None:
+    """Refuse a `part` that cannot come after `parts` in a chain with `options`."""
+    if not isinstance(part, Step | Constraint) and not is_processor(part):
+        raise ConfigError(
+            f"{shown(part)} is not a step.",
+            place=place,
+            remedy="Give one of nobody_sampler.steps, such as TopK(40), or an object with process(ctx).",
+        )
+    if isinstance(part, Constraint) and options.stop_strings:
+        raise ConfigError(
+            "A stop string would cut a constrained text off before it is valid.",
+            place="stop_strings",
+            remedy="Leave out the stop strings, and let the constraint say where the text ends.",
+        )
+    for earlier in parts:
+        if isinstance(earlier, Terminal):
+            what = "a second terminal" if isinstance(part, Terminal) else "anything else"
+            raise ConfigError(
+                f"The terminal {earlier.name} picks the token, and cannot be followed by {what}.",
+                place=place,
+                remedy="Give one terminal, last.",
+            )
+        if isinstance(earlier, Constraint) and isinstance(part, Constraint):
+            raise ConfigError(
+                "A sampler takes one constraint, and this is a second.",
+                place=place,
+                remedy="Keep one, or say both things in one pattern, grammar or schema.",
+            )
+        if all(isinstance(earlier, kind) or isinstance(part, kind) for kind in (Constraint, IgnoreEos)):
+            raise ConfigError(
+                "With ignore_eos a constrained text could never finish.",
+                place=place,
+                remedy="Leave out ignore_eos. To put the end off, use min_tokens.",
+            )
+
+
+def as_data(options: ChainOptions, parts: Iterable[Part]) -> dict[str, Any]:
+    """`options` and `parts` in the shape of a preset. A custom processor stands as its name."""
+    data: dict[str, Any] = {"steps": []}
+    for part in parts:
+        if isinstance(part, Constraint):
+            data["constraint"] = part.to_dict()
+        elif isinstance(part, Terminal):
+            data["terminal"] = part.to_data()
+        else:
+            data["steps"].append(part.to_data() if isinstance(part, Step) else name_of(part))
+    given = {name: value for name in ChainOptions.model_fields if (value := getattr(options, name))}
+    stops = {name: list(value) if isinstance(value, tuple) else value for name, value in given.items()}
+    constraint = {"constraint": data.pop("constraint")} if "constraint" in data else {}
+    return data | {"seed": options.seed} | stops | constraint

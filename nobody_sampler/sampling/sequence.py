@@ -16,7 +16,7 @@ from nobody_sampler.constraints import Constraint
 from nobody_sampler.errors import SamplerError
 from nobody_sampler.masking.mask import TokenMask
 from nobody_sampler.sampling.guide import FinishReason, Guide
-from nobody_sampler.sampling.options import ChainOptions, Part
+from nobody_sampler.sampling.options import ChainOptions, Part, as_data
 from nobody_sampler.sampling.transcript import Transcript
 from nobody_sampler.steps.base import Rule, ShiftStep, Step, Terminal, Tracker
 from nobody_sampler.steps.pick import Pick, Setting
@@ -67,7 +67,7 @@ class Sequence:
         return Pick(self._seed, self.stream, len(self._before), attempt, width, mask, self._settings)
 
     def _settings(self) -> Mapping[str, Any]:
-        return MappingProxyType(self.options.as_data(self.parts))
+        return MappingProxyType(as_data(self.options, self.parts))
 
     def _sort(self) -> None:
         """Sort the stages by role, so that a pick need not look for anything."""

@@ -8,7 +8,7 @@ from typing import Any
 from nobody_sampler.errors import ConfigError, SamplerError
 from nobody_sampler.steps import biases, dry, filters, infill, penalties, temperatures, terminals
 from nobody_sampler.steps.base import ShiftStep, Step, Terminal
-from nobody_sampler.steps.model import shown, unknown_name
+from nobody_sampler.steps.model import shown, under_own_names, unknown_name
 
 SHIFT_STEPS: tuple[type[ShiftStep], ...] = (
     filters.TopK,
@@ -43,14 +43,14 @@ TERMINALS: tuple[type[Terminal], ...] = (
     terminals.MirostatV2,
     terminals.AdaptiveP,
 )
-_KINDS: tuple[type[Step], ...] = (*SHIFT_STEPS, *TERMINALS)
-_BY_NAME = {name: kind for kind in _KINDS for name in (kind.name, *kind.other_names)}
+KINDS: tuple[type[Step], ...] = (*SHIFT_STEPS, *TERMINALS)
+_BY_NAME = {name: kind for kind in KINDS for name in (kind.name, *kind.other_names)}
 
 
 def step_kind(name: object, place: str) -> type[Step]:
     """The step that has this name or alias."""
     if not isinstance(name, str) or name not in _BY_NAME:
-        raise unknown_name(name, (kind.name for kind in _KINDS), "step", place)
+        raise unknown_name(name, (kind.name for kind in KINDS), "step", place)
     return _BY_NAME[name]
 
 
@@ -67,7 +67,7 @@ def built_step(kind: type[Step], written: object, place: str, base: Step | None 
         remedy = f"Write just the name, {kind.name}, or leave the step out."
         raise ConfigError(f"{kind.name} has no parameters.", place=place, remedy=remedy)
     try:
-        return kind(**(dict(base) if base else {}) | kind.canonical(values))
+        return kind(**(dict(base) if base else {}) | under_own_names(kind, values))
     except SamplerError as error:
         error.place = f"{place}.{error.place}" if isinstance(written, Mapping) else place
         raise

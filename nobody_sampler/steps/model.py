@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
 import reprlib
-from collections.abc import Iterable
-from typing import Annotated, Any, ClassVar
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, ParamSpec, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -13,6 +16,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from nobody_sampler.errors import ConfigError, SamplerError
 
 MAX_TOKEN_COUNT = 2**24  # far above any vocabulary, and small enough for a table indexed by id
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 def _whole(value: Any) -> Any:
@@ -56,6 +62,10 @@ def unknown_name(name: object, known: Iterable[str], what: str, place: str) -> C
     return ConfigError(f"There is no {what} named {shown(name)}.", place=place, remedy=guess + choices)
 
 
+class FinishedError(ConfigError, AttributeError):
+    """A finished value was asked to change. It is an `AttributeError` too, as Python's own would be."""
+
+
 class Model(BaseModel):
     """Checked once, then frozen. Unknown keys are errors, so that a typo never passes in silence."""
 
@@ -64,35 +74,85 @@ class Model(BaseModel):
     aliases: ClassVar[dict[str, str]] = {}  # other programs' names for the fields
 
     def __init__(self, /, **values: Any) -> None:
-        try:
-            super().__init__(**self.canonical(values))
-        except ValidationError as error:
-            raise self._translated(error) from None
+        with _our_errors(type(self)):
+            super().__init__(**under_own_names(type(self), values))
 
-    @classmethod
-    def canonical(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """`values` under the fields' own names."""
-        renamed: dict[str, Any] = {}
-        for key, value in values.items():
-            field = cls.aliases.get(key, key)
-            if field not in cls.model_fields:
-                raise unknown_name(key, cls.model_fields, "parameter", key)
-            if field in renamed:
-                raise ConfigError(f"{field} is given twice, under two names.", place=key, remedy="Keep one.")
-            renamed[field] = value
-        return renamed
+    if not TYPE_CHECKING:  # pydantic's own methods, with its signatures and our checks and errors
 
-    @classmethod
-    def _translated(cls, error: ValidationError) -> SamplerError:
-        fault = error.errors(include_url=False)[0]
-        ours = fault.get("ctx", {}).get("error")
-        if isinstance(ours, SamplerError):
-            return ours
-        field, *inner = fault["loc"]
-        place = str(field) + "".join(f"[{part}]" for part in inner if isinstance(part, int))
-        meaning = cls.model_fields[str(field)].description
-        if fault["type"] == "missing" and not inner:
-            return ConfigError(f"{field} has no default.", place=place, remedy=f"Give it. {meaning}")
-        rule = fault["msg"].removeprefix("Value error, ").replace("Input should", "It must")
-        cause = f"{field} cannot take {shown(fault['input'])}. {rule.replace('valid tuple', 'list')}."
-        return ConfigError(cause, place=place, remedy=f"Correct the value. {meaning}")
+        def __setattr__(self, name, value):
+            cause = f"A {type(self).__name__} is frozen."
+            raise FinishedError(cause, place=name, remedy="Make a new one with the value that you want.")
+
+        def __delattr__(self, name):
+            self.__setattr__(name, None)
+
+        def model_copy(self, *, update=None, deep=False):
+            changed = type(self)(**dict(self) | under_own_names(type(self), update or {}))
+            return copy.deepcopy(changed) if deep else changed
+
+        @classmethod
+        def model_validate(cls, obj, **options):
+            with _our_errors(cls):
+                return super().model_validate(obj, **options)
+
+        @classmethod
+        def model_validate_json(cls, json_data, **options):
+            with _our_errors(cls):
+                return super().model_validate_json(json_data, **options)
+
+
+def under_own_names(kind: type[Model], values: dict[str, Any]) -> dict[str, Any]:
+    """`values` with each alias replaced by its field's name."""
+    renamed: dict[str, Any] = {}
+    for key, value in values.items():
+        field = kind.aliases.get(key, key)
+        if field not in kind.model_fields:
+            raise unknown_name(key, kind.model_fields, "parameter", key)
+        if field in renamed:
+            raise ConfigError(f"{field} is given twice, under two names.", place=key, remedy="Keep one.")
+        renamed[field] = value
+    return renamed
+
+
+def taking_aliases(kind: type[Model]) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """Let a function whose parameters are `kind`'s fields also take their aliases."""
+
+    def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
+        @wraps(function)
+        def call(*positional: Any, **named: Any) -> _R:
+            known = {key: named.pop(key) for key in (*kind.model_fields, *kind.aliases) if key in named}
+            return function(*positional, **under_own_names(kind, known), **named)
+
+        return call
+
+    return decorate
+
+
+@contextmanager
+def _our_errors(kind: type[Model]) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise _translated(kind, error) from None
+
+
+def _translated(kind: type[Model], error: ValidationError) -> SamplerError:
+    faults = error.errors(include_url=False)
+    # A union reports on each of its members. One that took the value's type has the most to say.
+    about_first = (fault for fault in faults if fault["input"] is faults[0]["input"])
+    fault = next((fault for fault in about_first if not fault["type"].endswith("_type")), faults[0])
+    ours = fault.get("ctx", {}).get("error")
+    if isinstance(ours, SamplerError):
+        return ours
+    rule = fault["msg"].removeprefix("Value error, ").replace("Input should", "It must")
+    if fault["type"].endswith("too_short") and not fault["input"]:
+        rule = "It must not be empty"
+    if not fault["loc"]:
+        return ConfigError(f"{rule}.", place=kind.__name__, remedy="Give its fields by name.")
+    field, *inner = fault["loc"]
+    place = str(field) + "".join(f"[{part}]" for part in inner if isinstance(part, int))
+    meaning = kind.model_fields[str(field)].description
+    if fault["type"] == "missing" and not inner:
+        return ConfigError(f"{field} has no default.", place=place, remedy=f"Give it. {meaning}")
+    cause = f"{field} cannot take {shown(fault['input'])}. {rule.replace('valid tuple', 'list')}."
+    return ConfigError(cause, place=place, remedy=f"Correct the value. {meaning}")

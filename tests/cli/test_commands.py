@@ -118,6 +118,21 @@ def test_check_goes_through_every_file(run):
     assert "spare.lark: ok (grammar, 1 warning)" in out
 
 
+def test_check_gives_the_line_of_a_fault_in_a_schema(run):
+    schema = '{"anyOf": [false,\n {"properties": {"a/b":\n  {"type": "strng"}}}]}'
+    preset = save("inline.yaml", f"seed: 1\nconstraint:\n json_schema: {schema}")
+    status, out, err = run("check", save("bad.json", schema), preset)
+    assert (status, out) == (1, "")
+    assert "bad.json:3:4, at #/anyOf/1/properties/a~1b/type" in err
+    assert "inline.yaml:5:4" in err
+
+
+def test_check_does_not_take_a_misspelt_json_preset_for_a_schema(run):
+    status, _, err = run("check", save("p.json", '{"version": 1, "stps": []}'))
+    assert status == 1
+    assert "Did you mean 'steps'?" in err
+
+
 def test_check_shows_where_a_text_stops_matching(run):
     grammar = save("g.lark", 'start: "é[b]" ("x" | "y")')
     assert run("check", grammar, "--text", "é[b]x")[:2] == (

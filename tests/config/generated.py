@@ -143,7 +143,7 @@ def allowed_values(schema):
 
 def step_section(kind):
     names = ", ".join(f"`{name}`" for name in kind.other_names)
-    other_names = names and f"; in a preset also {names}"
+    other_names = names and f"; also called {names}"
     lines = [f"### {kind.name}", "", f"`steps.{kind.__name__}`{other_names}", "", inspect.getdoc(kind)]
     if kind.model_fields:
         lines += ["", "| Parameter | Default | Values | Meaning | Also written |", "|---|---|---|---|---|"]

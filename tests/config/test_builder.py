@@ -5,6 +5,7 @@ import math
 import pickle
 
 import numpy as np
+import pydantic
 import pytest
 
 from nobody_sampler import steps
@@ -47,19 +48,21 @@ def test_each_step_is_the_same_from_the_builder_and_from_a_preset(kind):
     for name in (kind.name, *kind.other_names):
         written = {"terminal": {name: parameters}} if kind in TERMINALS else {"steps": [{name: parameters}]}
         assert SamplerConfig.from_dict(written) == config
+        assert as_config(getattr(build_sampler(), name)(**parameters)) == config
     assert SamplerConfig.from_yaml(config.to_yaml()) == config
     assert SamplerConfig.from_json(config.to_json()) == config
     assert hash(pickle.loads(pickle.dumps(config))) == hash(config)
     for alias, field in kind.aliases.items():
         renamed = {alias if name == field else name: value for name, value in parameters.items()}
         assert kind(**renamed) == kind(**parameters)
+        assert as_config(getattr(build_sampler(), kind.name)(**renamed)) == config
 
 
 def test_a_builder_is_immutable_and_starts_empty():
     base = build_sampler().top_k(5)
     base.temperature(2).seed(1).stop(strings="END")
     assert base.build() == SamplerConfig(steps=[steps.TopK(5)], terminal=steps.Dist(), seed=1234)
-    with pytest.raises(ValueError, match="frozen"):
+    with pytest.raises(ConfigError, match="frozen"):
         base.build().seed = 3
 
 
@@ -99,6 +102,11 @@ def test_numbers_from_numpy_and_whole_floats_are_taken():
         (lambda b: b.step(steps.Greedy()).dist(), "steps[0]"),
         (lambda b: b.step(steps.Greedy()).top_k(), "steps[0]"),
         (lambda b: b.greedy().dist(), "terminal"),
+        (lambda b: b.greedy().constrain_with_regex("a"), "terminal"),
+        (lambda b: steps.TopK().model_copy(update={"top_k": -1}), "top_k"),
+        (lambda b: SamplerConfig.model_validate({"seed": -1}), "seed"),
+        (lambda b: SamplerConfig.model_validate_json("{"), "SamplerConfig"),
+        (lambda b: SamplerPresets.temperature(t=-1), "temperature"),
         (lambda b: b.constrain("yes|no"), "constraint"),
         (lambda b: b.constrain_with_regex("a").constrain_with_regex("b"), "constraint"),
         (lambda b: b.constrain_with_regex("a").stop(strings="b"), "stop_strings"),
@@ -135,3 +143,24 @@ def test_grammar_is_deprecated(owner):
         config = as_config(owner.grammar('root ::= "a"'))
     assert config.constraint == Grammar('root ::= "a"')
     assert caught[0].filename == __file__
+
+
+def test_an_empty_breaker_is_called_empty():
+    with pytest.raises(ConfigError, match="must not be empty"):
+        build_sampler().dry(seq_breakers=["a", ""])
+
+
+def test_a_config_can_be_a_field_of_another_model():
+    class Job(pydantic.BaseModel):
+        sampler: SamplerConfig
+
+    config = build_sampler().top_k(3).logit_bias({1: -math.inf}).constrain(Regex("a")).seed(0).greedy()
+    assert config.model_dump() == config.to_dict()
+    assert SamplerConfig.model_validate(config.model_dump()) == config
+    assert Job.model_validate_json(Job(sampler=config).model_dump_json()).sampler == config
+
+
+def test_a_path_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "mine.yaml").write_text("seed: 5")
+    assert SamplerConfig.load("~/mine.yaml").seed == 5

@@ -16,8 +16,8 @@ from nobody_sampler.config import (
     as_config,
     build_sampler,
     bundled_presets,
-    constraint_from_file,
 )
+from nobody_sampler.config.constraints import constraint_from_file
 from nobody_sampler.config.documents import read_yaml, write_yaml
 from nobody_sampler.constraints import Choice, Grammar, JsonSchema, Regex
 from nobody_sampler.errors import ConfigError, ConstraintError, LimitError, SamplerError, UnsupportedError
