@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +42,10 @@ class SamplingContext:
     token_frequencies: Mapping[int, int] = field(default_factory=dict)
     metadata: dict[str, float] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if not self.token_frequencies:  # as when a processor is tried out by hand
+            self.token_frequencies = MappingProxyType(Counter(self.previous_tokens))
+
     @property
     def vocab_size(self) -> int:
         """How many logits there are."""
@@ -63,6 +67,7 @@ class SamplingContext:
         self.logits[[token for token in tokens if 0 <= token < self.vocab_size]] = -np.inf
 
 
+@runtime_checkable
 class LogitsProcessor(Protocol):
     """A custom shift step: any object with `process`. Subclassing this is optional.
 
@@ -70,7 +75,11 @@ class LogitsProcessor(Protocol):
     methods. A token that is already dropped stays dropped, whatever the processor writes.
     """
 
-    priority: ProcessorPriority = ProcessorPriority.NORMAL
+    if not TYPE_CHECKING:  # as a member of the protocol, `priority` would be required
+
+        def __init_subclass__(cls, **options):
+            super().__init_subclass__(**options)
+            cls.priority = getattr(cls, "priority", ProcessorPriority.NORMAL)
 
     @abstractmethod
     def process(self, ctx: SamplingContext) -> None:

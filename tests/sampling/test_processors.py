@@ -116,3 +116,22 @@ def test_a_processor_compares_by_identity_and_cannot_be_saved():
     assert config != build_sampler().step(Calling(print)).dist()
     with pytest.raises(ConfigError, match="custom processor"):
         config.to_yaml()
+
+
+def test_whatever_has_process_is_a_logits_processor():
+    class Duck:
+        def process(self, ctx):
+            ctx.mask_tokens([0])
+
+    class Heir(Duck, LogitsProcessor):
+        pass
+
+    assert isinstance(Duck(), LogitsProcessor) and isinstance(Heir(), LogitsProcessor)
+    assert not isinstance(object(), LogitsProcessor)
+    assert Heir().priority == ProcessorPriority.NORMAL
+
+
+def test_a_context_made_by_hand_counts_its_history():
+    context = SamplingContext(np.array([4, -1, 2], np.float32), previous_tokens=[0, 0, 1])
+    RepetitionPenaltyProcessor(2).process(context)
+    assert context.logits.tolist() == [1, -2, 2]
