@@ -103,6 +103,8 @@ def _step(kind: str, parameters: tuple[str, ...], value: Any, place: str) -> Ste
     written = {name: _in_range(name, value[name]) for name in parameters}
     if kind == "dry" and _is_number(written["base"]) and written["base"] < 1:
         written |= {"base": 1, "multiplier": 0}
+    if kind == "penalties" and _is_number(value["penalty_last_n"]) and value["penalty_last_n"] < -1:
+        written["penalty_last_n"] = 0
     if kind == "logit_bias" and isinstance(written["biases"], Mapping):
         written["biases"] = {
             token: -math.inf if bias is None or (_is_number(bias) and bias <= _BAN) else bias

@@ -348,3 +348,10 @@ def test_real_files_import_or_are_refused_with_the_reason(data_dir):
             imported = import_settings(paths[name])
             assert imported.config == wanted, name
             assert not any("that we know" in note for note in imported.notes)
+
+
+@pytest.mark.parametrize(("written", "window"), [(-1, -1), (-2, 0), (5, 5)])
+def test_only_minus_one_is_the_whole_history_in_nobodywhos_penalties(written, window):
+    value = {"penalty_last_n": written, "penalty_repeat": 1.1, "penalty_freq": 0, "penalty_present": 0}
+    settings = {"steps": [{"type": "penalties", "value": value}], "sample_step": {"type": "dist"}}
+    assert import_settings(settings).config.steps[0].penalty_last_n == window
