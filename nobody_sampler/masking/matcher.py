@@ -27,9 +27,8 @@ class Matcher:
     def __init__(self, guide: Guide, position: Position | None = None) -> None:
         self._guide = guide
         self._position = position or guide.masker.start()
-        self._quick_below = (
-            0 if guide.careful else len(guide.masker.vocabulary)
-        )  # ids that need no more checks
+        # Ids below this need no more checks than the masker's.
+        self._quick_below = 0 if guide.careful else len(guide.masker.vocabulary)
         self._row_shape = (guide.masker.engine.word_count,)
 
     @property

@@ -14,6 +14,7 @@ from nobody_sampler.masking.work import Work
 
 _CHUNK = 16  # characters read at a time, each chunk with the work allowed for one token
 _MOST_OPTIONS = 16
+_NON_ASCII = "certain characters beyond ASCII"
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,3 @@ class Reader:
                 shown.append(repr(chr(first)) if first == last else f"{chr(first)!r} to {chr(last)!r}")
             shown += [_NON_ASCII] * (options[-1] >= 0x80)
         return list(dict.fromkeys(shown))
-
-
-_NON_ASCII = "certain characters beyond ASCII"

@@ -9,7 +9,7 @@ A shape is dropped here only when it is *surely* empty. `solver` finds the rest.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
@@ -144,12 +144,23 @@ class Algebra:
         elif isinstance(schema, Not):
             values = self._subtract(ALL_VALUES, schema.inner)
         elif isinstance(schema, AllOf):
-            values = ALL_VALUES
-            for part in sorted(schema.parts, key=lambda part: isinstance(part, Not)):
-                values = self._restrict(values, part)
+            values = self._all_values(schema.parts)
         else:
             values = self._restrict(ALL_VALUES, schema)
         schema.values = values
+        return values
+
+    def _all_values(self, parts: Sequence[Schema]) -> Values:
+        """Negations come last. A unique item adds one to a conjunction that is already worked out."""
+        if parts and isinstance(parts[-1], Not):
+            before = self._conjunctions.get(tuple(parts[:-1]))
+            if before is not None and before.values is not None:
+                return self._restrict(before.values, parts[-1])
+        values = ALL_VALUES
+        for part in sorted(parts, key=lambda part: isinstance(part, Not)):
+            values = self._restrict(values, part)
+            if not values:
+                break
         return values
 
     def _restrict(self, values: Values, schema: Schema) -> Values:

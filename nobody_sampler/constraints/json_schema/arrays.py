@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from nobody_sampler.constraints.json_schema.context import Context
-from nobody_sampler.constraints.json_schema.examples import Example
+from nobody_sampler.constraints.json_schema.examples import Example, size_of
 from nobody_sampler.constraints.json_schema.formula import Schema
 from nobody_sampler.constraints.json_schema.shapes import ArrayShape, scalar
 from nobody_sampler.errors import UnsupportedError
@@ -18,10 +18,12 @@ from nobody_sampler.masking.work import spend
 
 
 class Position(NamedTuple):
-    """Attributes:
-    length: the items so far, counted only as far as a bound cares.
-    found: how many of them match each `contains`, likewise.
-    items: the schemas of the next items; the last one is for all that follow.
+    """How far an array has come, without what no longer matters.
+
+    Attributes:
+        length: the items so far, counted only as far as a bound cares.
+        found: how many of them match each `contains`, likewise.
+        items: the schemas of the next items; the last one is for all that follow.
     """
 
     length: int
@@ -88,12 +90,8 @@ class ArrayLayout:
                     if each.most is None or found < each.most:
                         kinds.append((algebra.all_of([schema, each.schema]), (*counts, found + 1)))
                     must_not_match = each.most is not None or self.unique  # else it may go uncounted
-                    kinds.append(
-                        (
-                            algebra.all_of([schema, ~each.schema]) if must_not_match else schema,
-                            (*counts, found),
-                        )
-                    )
+                    other = algebra.all_of([schema, ~each.schema]) if must_not_match else schema
+                    kinds.append((other, (*counts, found)))
             kinds = [kind for kind in kinds if self.context.solver.example(kind[0]) is not None]
         length, items = min(position.length + 1, self._most_counted), position.items[1:] or position.items
         example = self.context.solver.example
@@ -134,13 +132,10 @@ class ArrayLayout:
         pending = [start]
         for position in pending:
             spend(5)
-            steps = (
-                []
-                if self.can_close(position)
-                else sorted(self.steps(position), key=lambda step: _size(step[0]))
-            )
+            closes = self.can_close(position)
+            steps = [] if closes else sorted(self.steps(position), key=lambda step: size_of(step[0]))
             fillers = [schema for schema, after in steps if after.found == position.found]
-            if self.can_close(position):
+            if closes:
                 runs: list[tuple[Item, int]] = []
             elif fillers and position.length >= self._horizon and self._has_found_enough(position):
                 if self.shape.max_items is not None and self.shape.max_items < self.shape.min_items:
@@ -166,7 +161,7 @@ class ArrayLayout:
             steps = self.viable_steps(position)
             if not steps:
                 return None
-            schema, position = max(steps, key=lambda step: (sum(step[1].found), -_size(step[0])))
+            schema, position = max(steps, key=lambda step: (sum(step[1].found), -size_of(step[0])))
             assert schema.example is not None
             runs.append((Example.of([schema.example.text()]), 1))
             position = self.without(position, schema.example.value())
@@ -218,10 +213,6 @@ class ArrayLayout:
             yield self.context.algebra.all_of(
                 [self.shape.rest, *([~each.schema] if each.most is not None else [])]
             )
-
-
-def _size(schema: Schema) -> int:
-    return schema.example.size if schema.example is not None else 0
 
 
 def _identity(value: Any) -> Any:

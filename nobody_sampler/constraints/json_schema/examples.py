@@ -85,6 +85,11 @@ class Example(Node):
 Part = bytes | Terminal | Schema | Example
 
 
+def size_of(schema: Schema | None) -> int:
+    """The size of a schema's example, as a sort key."""
+    return 0 if schema is None or schema.example is None else schema.example.size
+
+
 def _example_of(part: Schema | Example) -> Example:
     example = part if isinstance(part, Example) else part.example
     assert example is not None

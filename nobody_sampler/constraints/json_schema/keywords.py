@@ -138,10 +138,8 @@ def _types(site: Site) -> list[str]:
 def _numbers(site: Site, shape: NumberShape) -> NumberShape | None:
     contents = site.contents
     for keyword in sorted(_OF_NUMBERS & contents.keys()):
-        is_flag = keyword.startswith("exclusive") and isinstance(
-            contents[keyword], bool
-        )  # draft 4's spelling
-        if not is_flag and (type(contents[keyword]) not in (int, float)):
+        is_draft_4_flag = keyword.startswith("exclusive") and isinstance(contents[keyword], bool)
+        if not is_draft_4_flag and type(contents[keyword]) not in (int, float):
             raise site.invalid(keyword, "a number")
     if contents.get("multipleOf", 1) <= 0:
         raise site.invalid("multipleOf", "a number above 0")

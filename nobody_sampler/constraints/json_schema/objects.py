@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+from nobody_sampler.constraints.json_schema.algebra import Algebra
 from nobody_sampler.constraints.json_schema.context import Context
-from nobody_sampler.constraints.json_schema.examples import Example
+from nobody_sampler.constraints.json_schema.examples import Example, size_of
 from nobody_sampler.constraints.json_schema.formula import NO_VALUE, Schema
 from nobody_sampler.constraints.json_schema.shapes import Members, ObjectShape
 from nobody_sampler.constraints.json_schema.strings import Strings, encoded
@@ -42,13 +43,15 @@ class KeyClass:
 
 
 class Progress(NamedTuple):
-    """Attributes:
-    open: the named keys that may still come.
-    missing: those that must.
-    length: the members so far, counted only as far as a bound cares.
-    unbroken: the `unlike` shapes that the object could still match.
-    present: the keys so far that one of those requires.
-    unused: for each class, its keys that have not come; None before the first.
+    """How far an object has come, without what no longer matters.
+
+    Attributes:
+        open: the named keys that may still come.
+        missing: those that must.
+        length: the members so far, counted only as far as a bound cares.
+        unbroken: the `unlike` shapes that the object could still match.
+        present: the keys so far that one of those requires.
+        unused: for each class, its keys that have not come; None before the first.
     """
 
     open: int
@@ -61,6 +64,7 @@ class Progress(NamedTuple):
 
 Slot = tuple[int, int]  # (_NAMED, the key's index), or (a class's index, which of its new keys)
 _NAMED = -1
+_FEW_SHAPES = 4
 
 
 def bits(mask: int) -> Iterator[int]:
@@ -101,8 +105,8 @@ class ObjectLayout:
         with context.solver.lock:
             self.variants = [self._named_variants(name, name in declared) for name in self.names]
             self.classes = list(self._classes({}, languages.ANYTHING))
-        self._needs = [self._mask(other.required) for other in shape.unlike]
-        self._needed = self._mask([name for other in shape.unlike for name in other.required])
+        self.needs = [self._mask(other.required) for other in shape.unlike]
+        self.needed = self._mask([name for other in shape.unlike for name in other.required])
         self._most_counted = (
             shape.min_properties if shape.max_properties is None else shape.max_properties + 1
         )
@@ -131,29 +135,19 @@ class ObjectLayout:
         """Split the values of a key by which `unlike` shapes they break."""
         algebra = self.context.algebra
         whole = algebra.all_of([schema for each in self.shape.members for schema in schemas(each, True)])
-        variants = [] if whole is NO_VALUE else [Variant(whole)]
+        variants: tuple[Variant, ...] = () if whole is NO_VALUE else (Variant(whole),)
         for index, other in enumerate(self.shape.unlike):
             asked = algebra.all_of([schema for each in other.members for schema in schemas(each, False)])
-            if ~asked is NO_VALUE:
-                continue
-            before, variants = variants, []
-            for schema, breaks in before:
-                spend(5)
-                alike, unlike = algebra.all_of([schema, asked]), algebra.all_of([schema, ~asked])
-                if algebra.is_surely_empty(alike):
-                    variants.append(Variant(schema, breaks | 1 << index))
-                elif algebra.is_surely_empty(unlike):
-                    variants.append(Variant(schema, breaks))
-                else:
-                    variants += Variant(alike, breaks), Variant(unlike, breaks | 1 << index)
-        return variants
+            if ~asked is not NO_VALUE:  # remembered, since each unique item adds one shape to the last's
+                spend(3 + len(variants) // 16)
+                variants = self.context.intern(_split, algebra, variants, asked, 1 << index)
+        return list(variants)
 
     def _classes(self, matches: dict[Strings, bool], language: Language) -> Iterator[KeyClass]:
         """Split the other keys by one pattern after another. A key that readers dispute is left out."""
         if len(matches) == len(self._patterns):
-            yield from (
-                KeyClass(language, variants) for variants in [self._class_variants(matches)] if variants
-            )
+            if variants := self._class_variants(matches):
+                yield KeyClass(language, variants)
             return
         keys = self._patterns[len(matches)]
         for match in (True, False):
@@ -193,7 +187,7 @@ class ObjectLayout:
 
     def after_name(self, progress: Progress, index: int, breaks: int) -> Progress:
         bit = 1 << index
-        present = progress.present | bit & self._needed
+        present = progress.present | bit & self.needed
         return self._after(progress, bit | (bit - 1) & self.ordered, present, breaks, progress.unused)
 
     def after_other(self, progress: Progress, class_index: int, key: bytes, breaks: int) -> Progress:
@@ -206,7 +200,7 @@ class ObjectLayout:
     ) -> Progress:
         still_open, unbroken = progress.open & ~passed, progress.unbroken & ~breaks
         for index in bits(unbroken) if unbroken else ():
-            if self._needs[index] & ~(present | still_open):  # a key that it requires can no longer come
+            if self.needs[index] & ~(present | still_open):  # a key that it requires can no longer come
                 unbroken &= ~(1 << index)
         count = min(progress.length + 1, self._most_counted)
         return Progress(still_open, progress.missing & ~passed, count, unbroken, unbroken and present, unused)
@@ -229,7 +223,7 @@ class ObjectLayout:
             and progress.length >= self.shape.min_properties
             and (
                 not progress.unbroken
-                or all(self._needs[i] & ~progress.present for i in bits(progress.unbroken))
+                or all(self.needs[i] & ~progress.present for i in bits(progress.unbroken))
             )
         )
 
@@ -246,16 +240,8 @@ class ObjectLayout:
     def new_keys(self, progress: Progress, class_index: int, count: int) -> list[str]:
         """Up to `count` keys of a class that may still come."""
         unused = self.unused(progress)[class_index]
-        return list(
-            islice(
-                (
-                    key
-                    for key in search.strings(self.classes[class_index].language)
-                    if key.encode() not in unused
-                ),
-                count,
-            )
-        )
+        keys = search.strings(self.classes[class_index].language)
+        return list(islice((key for key in keys if key.encode() not in unused), count))
 
     def ending(self, progress: Progress, opening: bytes | None = None) -> Example | None:
         """The rest of the object after a member, or all of it after `opening`; None if there is no way."""
@@ -281,12 +267,11 @@ class _Planner:
         self._keys: dict[int, list[str]] = {}
 
     def members(self) -> list[tuple[str, Schema]] | None:
-        plan: dict[Slot, int] | None = {(_NAMED, index): 0 for index in bits(self._progress.missing)}
-        assert plan is not None
-        spend(3 + 2 * len(plan))
-        if None in [self._best(slot, 0) for slot in plan]:
+        required = {(_NAMED, index): 0 for index in bits(self._progress.missing)}
+        spend(3 + 2 * len(required))
+        if None in [self._best(slot, 0) for slot in required]:
             return None
-        plan = self._complete(plan, 0)
+        plan = self._complete(required, 0)
         if plan is None:
             return None
         return [(self._key(slot) or "", self._best(slot, plan[slot]) or NO_VALUE) for slot in sorted(plan)]
@@ -305,7 +290,7 @@ class _Planner:
         variants = layout.variants[slot[1]] if slot[0] == _NAMED else layout.classes[slot[0]].variants
         spend(len(variants))
         fitting = layout.live([variant for variant in variants if variant.breaks & breaking == breaking])
-        return min((variant.schema for variant in fitting), key=_size, default=None)
+        return min((variant.schema for variant in fitting), key=size_of, default=None)
 
     def _new_slots(self, plan: dict[Slot, int], without: int) -> list[Slot]:
         slots = [
@@ -330,13 +315,18 @@ class _Planner:
             for (kind, index), breaking in plan.items():
                 present |= (kind == _NAMED) << index
                 unbroken &= ~breaking
-            matched = [1 << index for index in bits(unbroken) if not layout._needs[index] & ~present]
+            matched = [1 << index for index in bits(unbroken) if not layout.needs[index] & ~present]
             if matched:
                 return self._break_one(plan, declined, matched)
         return plan if count >= layout.shape.min_properties else self._fill(plan, declined)
 
     def _break_one(self, plan: dict[Slot, int], declined: int, matched: list[int]) -> dict[Slot, int] | None:
-        """Break the shape that there are fewest ways to break."""
+        """Break the shape that there are fewest ways to break; or many at once, if one member can."""
+        if len(matched) > _FEW_SHAPES:
+            for slot, breaking in plan.items():
+                at_once = plan | {slot: breaking | sum(matched)}
+                if self._best(slot, at_once[slot]) and (found := self._complete(at_once, declined)):
+                    return found
         slots = [*plan, *self._new_slots(plan, declined)]
         ways = [
             [(s, plan.get(s, 0) | bit) for s in slots if self._best(s, plan.get(s, 0) | bit)]
@@ -351,10 +341,10 @@ class _Planner:
         """Add members until there are enough: first those that can make no `unlike` shape match."""
         layout = self._layout
         wanted = layout.shape.min_properties - self._progress.length
-        risky = layout._needed if self._progress.unbroken else 0
+        risky = layout.needed if self._progress.unbroken else 0
         filled = dict(plan)
         slots = [slot for slot in self._new_slots(plan, declined) if self._best(slot, 0)]
-        for kind, index in sorted(slots, key=lambda slot: _size(self._best(slot, 0))):
+        for kind, index in sorted(slots, key=lambda slot: size_of(self._best(slot, 0))):
             if kind == _NAMED and not risky >> index & 1 and len(filled) < wanted:
                 filled[kind, index] = 0
             while kind != _NAMED and len(filled) < wanted and self._key((kind, index)) is not None:
@@ -370,11 +360,22 @@ class _Planner:
         return None
 
 
+def _split(algebra: Algebra, variants: tuple[Variant, ...], asked: Schema, bit: int) -> tuple[Variant, ...]:
+    """Part the values that are as `asked` from those that break the shape `bit`."""
+    parted: list[Variant] = []
+    for schema, breaks in variants:
+        spend(5)
+        alike = algebra.all_of([schema, asked])
+        if algebra.is_surely_empty(alike):
+            parted.append(Variant(schema, breaks | bit))
+        elif algebra.is_surely_empty(unlike := algebra.all_of([schema, ~asked])):
+            parted.append(Variant(schema, breaks))
+        else:
+            parted += Variant(alike, breaks), Variant(unlike, breaks | bit)
+    return tuple(parted)
+
+
 def _cheapest(variants: list[Variant]) -> float:
-    example = min((variant.schema for variant in variants), key=_size).example
+    example = min((variant.schema for variant in variants), key=size_of).example
     assert example is not None
     return example.cost()
-
-
-def _size(schema: Schema | None) -> int:
-    return schema.example.size if schema is not None and schema.example is not None else 0

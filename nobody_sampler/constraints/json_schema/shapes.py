@@ -37,9 +37,11 @@ class Contains(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ArrayShape:
-    """Attributes:
-    unique: if items must differ, gives the place of that keyword.
-    refusal: we cannot enforce this shape, which matters only if some array still has it in the end.
+    """The arrays that meet all of some conditions.
+
+    Attributes:
+        unique: if items must differ, gives the place of that keyword.
+        refusal: we cannot enforce this shape, which matters only if some array still has it in the end.
     """
 
     prefix: tuple[Schema, ...] = ()
@@ -90,10 +92,12 @@ class Members:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ObjectShape:
-    """Attributes:
-    members: all of these hold.
-    unlike: the object matches none of these shapes, which have only `members` and `required`. Keeping
-        them whole, where negating them would give a list each, is what keeps `oneOf` from blowing up.
+    """The objects that meet all of some conditions.
+
+    Attributes:
+        members: all of these hold.
+        unlike: the object matches none of these shapes, which have only `members` and `required`. Keeping
+            them whole, where negating them would give a list each, is what keeps `oneOf` from blowing up.
     """
 
     members: tuple[Members, ...] = ()
@@ -109,8 +113,10 @@ class ObjectShape:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Values:
-    """Attributes:
-    plain_integers: the schema says `integer`, so write no `.0` after a literal.
+    """A set of JSON values: the `literals`, and those of any of the shapes.
+
+    Attributes:
+        plain_integers: the schema says `integer`, so write no `.0` after a literal.
     """
 
     literals: frozenset[Scalar] = frozenset()

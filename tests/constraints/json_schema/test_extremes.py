@@ -155,3 +155,11 @@ def test_parse_names_what_it_cannot_read():
         JsonSchema(True).parse("[" * 100_000 + "]" * 100_000)
     with pytest.raises(ConfigError, match="must be a str"):
         JsonSchema(True).parse(None)
+
+
+def test_many_unique_objects_stay_within_the_work_for_one_token():
+    record = {"properties": {"id": INTEGER, "name": {"type": "string"}}, "required": ["id", "name"]}
+    constraint = JsonSchema(unique({"type": "object", **record}), limits=Limits(max_token_steps=50_000))
+    records = [{"id": index, "name": str(index)} for index in range(50)]
+    text = json.dumps([*records, records[7]])
+    assert constraint.mismatch(text).offset == len(text) - len("}]")
