@@ -230,7 +230,8 @@ class Excluding(Terminal):
         state: Terminal = self
         while isinstance(state, Excluding) and not state.accepting:
             ending = state.base.shortest()
-            if ending and (end := state.advance(ending, 0))[0] is not None and end[1] == len(ending):
+            end, length = state.advance(ending, 0)
+            if end is not None and end.accepting and length == len(ending):
                 return text + ending
             byte, state = min(state.edges().items(), key=_way_out)
             text += bytes([byte])

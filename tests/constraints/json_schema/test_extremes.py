@@ -163,3 +163,9 @@ def test_many_unique_objects_stay_within_the_work_for_one_token():
     records = [{"id": index, "name": str(index)} for index in range(50)]
     text = json.dumps([*records, records[7]])
     assert constraint.mismatch(text).offset == len(text) - len("}]")
+
+
+def test_unique_integers_are_completed_with_new_ones():
+    matcher = JsonSchema(unique({**INTEGER, "minimum": 6}, minItems=4)).compile(VOCABULARY).matcher()
+    assert matcher.completion() == b"[6,7,8,9]"
+    assert len(set(json.loads(spend_it(matcher, least_budget(matcher), random.Random(0))))) == 4
