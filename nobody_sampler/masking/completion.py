@@ -46,7 +46,7 @@ class Completion:
     used_text: bool = False
 
     def write(self, data: bytes) -> None:
-        spend(1 + len(data) // 64)
+        spend(1 + len(data) // 8)  # spelling it in tokens takes far more room than its bytes
         if self.parts and isinstance(self.parts[-1], bytearray):
             self.parts[-1] += data
         elif data:

@@ -65,7 +65,7 @@ def _specification(draft: int) -> Specification[Any]:
     """A draft for `referencing`, whose own trip over mixed `dependencies` and the older spellings."""
     dialect = _DIALECTS[draft]
     namers = [dialect, dialects.DRAFT7] if draft == ANY_DRAFT else [dialect]
-    return Specification(
+    return Specification(  # type: ignore[call-arg]
         name=dialect.name,
         id_of=lambda contents: _own_id(contents, draft),
         subresources_of=_subschemas,
