@@ -16,7 +16,7 @@ def main():
     data = parser.parse_args().data
     json_ratios = masks.run(data)
     masks.run(data, every=5, encoding=large_encoding())
-    masks.run(data, every=20, peer=Xgrammar)
+    masks.run(data, every=60, peer=Xgrammar)
     grammar_ratios = grammar_masks.run()
     print()
     chain_ratios = chains.run()
