@@ -19,6 +19,7 @@ from nobody_sampler.constraints.json_schema.objects import ObjectLayout, spellin
 from nobody_sampler.constraints.json_schema.punctuation import Whitespace, punctuation
 from nobody_sampler.constraints.json_schema.shapes import ALL_VALUES, Values, Word
 from nobody_sampler.constraints.json_schema.solver import Solver
+from nobody_sampler.constraints.json_schema.string_unions import string_terminals
 from nobody_sampler.constraints.json_schema.strings import encoded
 from nobody_sampler.masking import languages
 from nobody_sampler.masking.charset import CharSet
@@ -93,7 +94,7 @@ class Rules:
             yield Example.of([min(sorted(texts), key=len)]) if texts else None
         for terminal in self._numbers(values):
             yield Example([terminal], least_bytes(terminal))
-        for terminal in _strings(values):
+        for terminal in string_terminals(values.strings):
             yield Example([b'"', terminal], 1 + least_bytes(terminal))
         for array in values.arrays:
             items = self.intern(ArrayLayout, self, array)
@@ -121,7 +122,7 @@ class Rules:
         values = schema.values
         assert values is not None
         edges: list[Edge] = [(terminal, END) for terminal in self._numbers(values)]
-        bodies = _strings(values)
+        bodies = string_terminals(values.strings)
         if values.literals:
             spend(len(values.literals))
             if bare := _bare_literals(values):
@@ -206,10 +207,6 @@ class _Value(Node):
 def _any_value(whitespace: Whitespace, max_digits: int) -> Node:
     """Every open object can hold any value, so all documents share that rule and its masks."""
     return Rules(Options("any", whitespace, False, max_digits), shared=True).rule(ANY_VALUE)
-
-
-def _strings(values: Values) -> list[Terminal]:
-    return [terminal for shape in values.strings if (terminal := shape.terminal())]
 
 
 def _listed_strings(values: Values) -> list[str]:
