@@ -103,7 +103,7 @@ class Algebra:
             raise ConstraintError(
                 "This schema refers to itself without stepping into a property or an item, so it never "
                 "says what a value is.",
-                place=cycle.args[0].pointer(),
+                place=cycle.args[0].origin.pointer(),
                 remedy='Move the "$ref" under "properties" or "items", or remove it.',
             ) from None
 

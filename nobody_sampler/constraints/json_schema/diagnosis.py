@@ -48,7 +48,7 @@ def _pointer(schema: Schema) -> str | None:
         return _pointer(schema.inner)
     if isinstance(schema, Combination):
         return next(filter(None, map(_pointer, schema.parts)), None)
-    return schema.pointer() if isinstance(schema, Deferred) else None
+    return schema.origin.pointer() if isinstance(schema, Deferred) else None
 
 
 def overlapping_patterns(site: Site, limits: Limits) -> Iterator[ConstraintError]:

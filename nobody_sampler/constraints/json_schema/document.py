@@ -86,6 +86,9 @@ class Site:
     draft: int
     resolver: Any
 
+    def read(self) -> Schema:
+        return self.document.read(self)
+
     def pointer(self, *keys: str | int) -> str:
         return self.document.pointer_to(self.contents) + "".join(f"/{_escaped(key)}" for key in keys)
 
@@ -136,7 +139,7 @@ class Document:
     def __init__(self, root: Any, text: str, read: Callable[[Site], Schema]) -> None:
         """`text` is `root` as JSON, and `read` turns the keywords at a site into a formula."""
         self._root = root
-        self._read = read
+        self.read = read
         self._schemas: dict[Hashable, Deferred] = {}
         self.sites: dict[Schema, Site] = {}
         self._dynamic = '"$dynamicAnchor"' in text or '"$recursiveAnchor"' in text
@@ -165,7 +168,7 @@ class Document:
         schema = self._schemas.get(key)
         if schema is None:
             site = Site(self, contents, draft, resolver)
-            schema = self._schemas[key] = Deferred(lambda: self._read(site), site.pointer)
+            schema = self._schemas[key] = Deferred(site)
             self.sites[schema] = site
         return schema
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from nobody_sampler.constraints.json_schema.examples import Example
@@ -80,20 +80,25 @@ class ExactlyOne(Combination):
     __slots__ = ()
 
 
+class Origin(Protocol):
+    def read(self) -> Schema: ...
+
+    def pointer(self) -> str: ...
+
+
 class Deferred(Schema):
     """A schema of the document, read when it is first needed, which is what lets references form cycles."""
 
-    __slots__ = ("_formula", "_read", "pointer")
+    __slots__ = ("_formula", "origin")
 
-    def __init__(self, read: Callable[[], Schema], pointer: Callable[[], str]) -> None:
+    def __init__(self, origin: Origin) -> None:
         super().__init__()
-        self._read = read
+        self.origin = origin
         self._formula: Schema | None = None
-        self.pointer = pointer
 
     def formula(self) -> Schema:
         if self._formula is None:
-            self._formula = self._read()
+            self._formula = self.origin.read()
         return self._formula
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from nobody_sampler.constraints.json_schema.algebra import Algebra
@@ -25,11 +26,11 @@ from nobody_sampler.constraints.json_schema.shapes import (
     ALL_VALUES,
     ANY_ARRAY,
     ANY_OBJECT,
-    WORDS,
     ArrayShape,
     Contains,
     Members,
     ObjectShape,
+    Scalar,
     Values,
     Word,
     constant,
@@ -118,6 +119,11 @@ def _count(site: Site, keyword: str) -> int | None:
     if type(value) not in (int, float) or value < 0 or value != int(value):
         raise site.invalid(keyword, "a whole number, 0 or more")
     return int(value)
+
+
+@cache
+def _words(booleans: bool, null: bool) -> frozenset[Scalar]:
+    return frozenset([Word.TRUE, Word.FALSE] * booleans + [Word.NULL] * null)
 
 
 def _types(site: Site) -> list[str]:
@@ -246,10 +252,9 @@ class KeywordReader:
             return () if shape is None else (shape,)
 
         number = ANY_NUMBER if "number" in types else INTEGER
-        literals = WORDS if "boolean" in types else frozenset([Word.NULL])
         return Atom(
             Values(
-                literals if "null" in types else literals - {Word.NULL},
+                _words("boolean" in types, "null" in types),
                 shapes(
                     "number" if "number" in types else "integer",
                     _OF_NUMBERS,
