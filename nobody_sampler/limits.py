@@ -16,7 +16,7 @@ class Limits:
         max_nesting: depth of brackets, groups or mappings in a source.
         max_compile_steps: work to build one constraint.
         max_token_steps: work for one mask or one accepted token.
-        max_cache_bytes: all caches of one vocabulary. Past it they are emptied, which changes no result.
+        max_cache_bytes: all caches of one vocabulary. Near it they are emptied, which changes no result.
     """
 
     max_source_bytes: int = 8 * 2**20

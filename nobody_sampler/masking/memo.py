@@ -57,10 +57,10 @@ class Memo:
 
 
 class Ceiling:
-    """Empties some memos, with their children, whenever together they pass a size."""
+    """Empties some memos, with their children, before together they pass a size."""
 
     def __init__(self, limit: int, *memos: Memo) -> None:
-        self._limit = limit
+        self._limit = limit * 3 // 4  # the estimates miss garbage, and the gaps in the allocator's memory
         self._memos = memos
         self._children_size = 0
         self._countdown = 0

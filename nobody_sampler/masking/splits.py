@@ -13,6 +13,7 @@ import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,8 +62,8 @@ Split = tuple[TokenSet, tuple[int, ...], tuple[tuple[Hashable, Frontier], ...]]
 class _Profile:
     """One sweep that serves every count of a `Counted`: its visits, grouped by (state, characters read)."""
 
-    nodes: Nodes
-    groups: NDArray[np.int32]
+    nodes: NDArray[np.int32]  # these two are most of the cache, so they are kept narrow
+    groups: NDArray[np.unsignedinteger[Any]]
     group_states: list[Terminal]
     group_counts: Nodes
     group_needs: Nodes  # the fewest characters with which the group can finish, those read included
@@ -196,7 +197,7 @@ class Splitter:
         if split is None:
             spend(len(profile.nodes) // 100)
             closed = all(profile.group_states[group].closed for group in np.flatnonzero(ending).tolist())
-            nodes, groups = profile.nodes, profile.groups
+            nodes, groups = profile.nodes.astype(np.intp), profile.groups.astype(np.intp)
             split = self._split_of_nodes(nodes[alive.take(groups)], nodes[ending.take(groups)], closed)
             self.memo.size += 2 * len(alive)
             self._remember(frontier, key, split)
@@ -208,7 +209,9 @@ class Splitter:
             sweep = Sweep(self.trie, counting=True)
             sweep.run(base, self._children(frontier), frontier is self.root)
             profile = self._profiles[base, frontier] = _profile_of(sweep.arrays(), self.trie.longest + 1)
-            self.memo.size += 1000 + 12 * len(profile.nodes) + 30 * len(profile.group_states)
+            self.memo.size += (
+                1000 + profile.nodes.nbytes + profile.groups.nbytes + 30 * len(profile.group_states)
+            )
         return profile
 
     def _split_words(self, terminal: OneOf, frontier: Frontier) -> Split:
@@ -287,12 +290,11 @@ class Splitter:
 def _profile_of(visits: Visits, stride: int) -> _Profile:
     keys = visits.states * stride + visits.counts
     used = np.flatnonzero(np.bincount(keys))
-    numbers = np.zeros(len(visits.terminals) * stride, np.int32)
+    numbers = np.zeros(len(visits.terminals) * stride, np.min_scalar_type(len(used)))
     numbers[used] = np.arange(len(used))
     states, counts = np.divmod(used, stride)
     fewest = np.array([fewest_characters(terminal) for terminal in visits.terminals], np.intp)
     accepts = np.array([terminal.accepting for terminal in visits.terminals], np.bool_)
     group_states = [visits.terminals[state] for state in states.tolist()]
-    return _Profile(
-        visits.nodes, numbers[keys], group_states, counts, counts + fewest[states], accepts[states]
-    )
+    nodes = visits.nodes.astype(np.int32)
+    return _Profile(nodes, numbers[keys], group_states, counts, counts + fewest[states], accepts[states])
