@@ -24,6 +24,7 @@ lint: .venv/test.installed
 
 bench: .venv/bench.installed
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.footprint
 
 # Set-up talks on standard error, so that `make demo` prints nothing but its result.
 .venv/pip.installed:

@@ -1,8 +1,6 @@
 """`make bench`: the speed tables of docs/performance.md, and the chart in the README."""
 
 import argparse
-import subprocess
-import sys
 
 from benchmarks import chains, chart, grammar_masks, masks
 from benchmarks.corpus import add_data_option
@@ -28,7 +26,6 @@ def main():
         ratios = {name: by_logits[logits] for name, by_logits in chain_ratios.items() if logits in by_logits}
         panels[f"Chains, against llama.cpp ({title} logits)"] = ratios
     chart.draw(panels)
-    subprocess.run([sys.executable, "-m", "benchmarks.footprint", "--data", data], check=True)
 
 
 main()

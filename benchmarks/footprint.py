@@ -1,7 +1,7 @@
 """Import time, and memory after all of MaskBench: `python -m benchmarks.footprint --data FOLDER`.
 
 Memory is that of this whole process, Llama 3's tiktoken tokenizer included, after every valid text of every
-schema has been replayed on one vocabulary. Run it by itself: a peer in the process would be counted too.
+schema has been replayed on one vocabulary. Run it by itself: a peer would be counted too, even in a parent.
 """
 
 import argparse
@@ -22,8 +22,13 @@ IMPORTS = ["import nobody_sampler", "from nobody_sampler import *", "import llgu
 
 def import_seconds(statement):
     script = f"import time; start = time.perf_counter()\n{statement}\nprint(time.perf_counter() - start)"
-    runs = [subprocess.run([sys.executable, "-c", script], capture_output=True, check=True) for _ in range(5)]
-    return statistics.median(float(run.stdout) for run in runs)
+    command = [
+        sys.executable,
+        "-E",
+        "-c",
+        script,
+    ]  # -E, so that bytecode is cached as in an installed package
+    return statistics.median(float(subprocess.check_output(command)) for _ in range(7))
 
 
 def peak_megabytes():

@@ -8,6 +8,7 @@ The texts are made by seeded generators. The first of them, which is the coldest
 xgrammar is given only that one, as the rest would take it minutes.
 """
 
+import gc
 import time
 
 import numpy as np
@@ -56,6 +57,7 @@ def run(encoding=None, with_xgrammar=True):
     for syntax, tiny in (("lark", 'start: "a"'), ("gbnf", 'root ::= "a"')):
         for engine in (ours, llguidance):
             engine.start(syntax, tiny)  # so that importing a front end is not timed
+    gc.collect()  # the garbage of an earlier run in this process is not this one's
     ratios = {}
     print("\n| µs | Ours | llguidance | Ratio | xgrammar |\n|---|--:|--:|--:|--:|")
     for case in CASES:

@@ -8,6 +8,7 @@ vocabulary serves the whole run and starts cold.
 """
 
 import argparse
+import gc
 import json
 import time
 from contextlib import suppress
@@ -71,7 +72,7 @@ def compare(ours, peer, cases, encoding, extra=None):
     print(f"\n{counts['compile']:,} schemas, {counts['first']:,} tokens of {encoding.n_vocab:,} kinds\n")
     print(f"| µs | Ours | {peer.name} | Ratio |\n|---|--:|--:|--:|")
     for row, value in mine.items():
-        print(f"| {row} | {value:,.1f} | {theirs[row]:,.1f} | {value / theirs[row]:.2f} |")
+        print(f"| {row} | {value:,.1f} | {theirs[row]:,.1f} | {value / theirs[row]:.3g} |")
     return {row: value / theirs[row] for row, value in mine.items()}
 
 
@@ -83,8 +84,9 @@ def load(kind, encoding, end_ids):
 def run(data, every=1, encoding=None, peer=Llguidance):
     encoding = encoding or llama3_encoding()
     end_ids = llama3_end_ids(encoding)
-    SHARED.forget()  # an earlier run in this process would have left its terminals
     peer(encoding, end_ids)  # so that importing it is not timed
+    SHARED.forget()  # an earlier run in this process would have left its terminals
+    gc.collect()  # and its garbage
     (ours, our_load), (other, its_load) = (load(kind, encoding, end_ids) for kind in (Ours, peer))
     cases = maskbench(data, every)
     if peer is Xgrammar:
