@@ -18,15 +18,20 @@ _NO_ROUTE: Route = (-1,)
 
 
 class Budget:
-    """The tokens left at one point of a sequence. Immutable, so going back is keeping an old one."""
+    """The tokens left at one point of a sequence. Immutable, so going back is keeping an old one.
 
-    __slots__ = ("_guide", "_position", "_route", "left")
+    Attributes:
+        on_track: a known route still fits, as it does as long as every token `fits`.
+    """
+
+    __slots__ = ("_guide", "_position", "_route", "left", "on_track")
 
     def __init__(self, guide: Guide, position: Position, left: int, route: Route | None) -> None:
         self._guide = guide
         self._position = position
         self._route = route  # None while the bound in bytes is enough
         self.left = left
+        self.on_track = route is not _NO_ROUTE and (len(route) if route else 0) <= left
 
     @staticmethod
     def start(matcher: Matcher, max_tokens: int) -> Budget:
@@ -73,11 +78,6 @@ class Budget:
     def fits(self, token: int) -> bool:
         """Can the text still be finished in time after this allowed text token?"""
         return self.after(token).on_track
-
-    @property
-    def on_track(self) -> bool:
-        """Does a known route still fit? It does as long as every token `fits`."""
-        return self._route is not _NO_ROUTE and len(self._route or ()) <= self.left
 
     def closing_token(self) -> int | None:
         """The first token of the known route; None when the text is complete."""

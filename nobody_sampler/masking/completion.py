@@ -21,7 +21,12 @@ _LONGEST_DETOUR = 1024  # bytes by which a completion that is worth comparing ma
 def cost_bound(state: State) -> int:
     """At least the length in bytes of the state's first `Completion`; huge when that is not known."""
     if state.cost is None:
-        state.cost = 0 if state.can_end else min(map(_thread_cost, state.threads))
+        if state.can_end:
+            state.cost = 0
+        elif len(state.threads) == 1:  # the usual case, on the path of every new token
+            state.cost = _thread_cost(state.threads[0])
+        else:
+            state.cost = min(map(_thread_cost, state.threads))
     return state.cost
 
 
@@ -31,7 +36,7 @@ def _thread_cost(thread: Thread) -> int:
         cost = terminal.cheapest(node)[0]
     else:
         cost = terminal.cost() + node.cost()
-    return int(min(cost, UNKNOWN_COST)) + frame.cost()
+    return (int(cost) if cost < UNKNOWN_COST else UNKNOWN_COST) + frame.cost()
 
 
 @dataclass

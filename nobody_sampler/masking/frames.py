@@ -41,6 +41,9 @@ class Frame:
 
     def _settle(self) -> None:
         """Dijkstra's algorithm over the frames whose distance is not known yet."""
+        if len(self.returns) == 1 and (distance := self.returns[0][1]._distance) is not None:
+            self._distance = distance + _length(self.returns[0][0])
+            return
         order = count()
         queue: list[tuple[int, int, Frame]] = []
         callees: dict[Frame, list[tuple[int, Frame]]] = {self: []}

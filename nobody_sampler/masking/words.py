@@ -6,6 +6,7 @@ all the time. Each keeps its words sorted and reads a whole token with one binar
 
 from __future__ import annotations
 
+import math
 import re
 from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -66,9 +67,11 @@ class OneOf(Terminal):
 
     def cheapest(self, then: Node) -> tuple[float, bytes]:
         """The word that is shortest together with what its label leads to, and that length."""
-        return min(
-            (len(word) - self.depth + then.labelled(self.labels[word]).cost(), word) for word in self.words
-        )
+        least, best = math.inf, self.words[0]
+        for word in self.words:
+            if (cost := len(word) + then.labelled(self.labels[word]).cost()) < least:
+                least, best = cost, word
+        return least - self.depth, best
 
 
 class Exclusion:

@@ -63,18 +63,18 @@ class Guide:
     def fits(self, token: int) -> bool:
         """Whether the text can still be finished in time after this allowed token."""
         budget = self._progress[-1].budget
-        return (
-            budget is None
-            or token in self._end_ids
-            or (budget.left > 0 and self._after(budget, token).on_track)
-        )
+        if budget is None or token in self._end_ids:
+            return True
+        if budget.left <= 0:
+            return False
+        after = budget.after(token)
+        self._checked = budget, token, after
+        return after.on_track
 
     def _after(self, budget: Budget, token: int) -> Budget:
-        """`budget.after(token)`, worked out once for a token that is checked and then accepted."""
+        """`budget.after(token)`, which is known if this token was the last to be checked."""
         checked = self._checked
-        if checked is None or checked[0] is not budget or checked[1] != token:
-            checked = self._checked = (budget, token, budget.after(token))
-        return checked[2]
+        return checked[2] if checked and checked[0] is budget and checked[1] == token else budget.after(token)
 
     def way_out(self) -> TokenMask:
         """The tokens that are known to fit: the next of the known completion, or else the end tokens."""

@@ -112,6 +112,7 @@ class ObjectLayout:
         )
         self._first_unused: tuple[Exclusion, ...] | None = None
         self._key_costs: dict[int, float] | None = None
+        self._last_total: tuple[int, float] = 0, 1
         everything = (1 << len(self.names)) - 1
         self.start = Progress(
             everything, self._mask(shape.required), 0, (1 << len(shape.unlike)) - 1, 0, None
@@ -235,7 +236,11 @@ class ObjectLayout:
                 index: marks + len(quote_body(self.names[index])) + _cheapest(self.live(self.variants[index]))
                 for index in bits(self.start.missing)
             }
-        return 1 + sum([cost for index, cost in self._key_costs.items() if missing >> index & 1])
+        last, total = self._last_total  # each token of a member asks the same
+        if missing != last:
+            total = 1 + sum([cost for index, cost in self._key_costs.items() if missing >> index & 1])
+            self._last_total = missing, total
+        return total
 
     def new_keys(self, progress: Progress, class_index: int, count: int) -> list[str]:
         """Up to `count` keys of a class that may still come."""
