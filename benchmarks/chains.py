@@ -192,7 +192,7 @@ def peers_step(schema, tokenizer, llama):
     return step
 
 
-def time_constrained(rows, records=60):
+def time_constrained(rows, records=300):
     """Mean microseconds for a token: the peers, and us without and with a distant `max_tokens`.
 
     Each of ours has its own vocabulary, so that neither warms the other's caches. Then both go again.
@@ -212,9 +212,8 @@ def time_constrained(rows, records=60):
                 our_step(config.replace(max_tokens=budget), vocabularies[budget]) for budget in vocabularies
             ]
             steps = [peers_step(schema, tokenizer, llama), *ours]
-            turn = (
-                1 if record % 2 else -1
-            )  # what the first of ours builds for all vocabularies, the second finds
+            # What the first of ours builds for all vocabularies, the second finds, so they take turns.
+            turn = 1 if record % 2 else -1
             seconds += zip(*[replay(step, tokens, rows) for step in steps[::turn]][::turn], strict=True)
     return {"a new schema": 1e6 * np.mean(first, axis=0), "the same again": 1e6 * np.mean(again, axis=0)}
 

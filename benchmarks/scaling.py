@@ -4,6 +4,7 @@
 
 Each case runs at 2,000 and at 20,000 tokens, on a fresh constraint. Linear growth is a ratio of 10 or less.
 Time is the processor's, for each token's mask and accept: the best of three runs, with the collector on.
+A short run can end before any full collection, so the ratio is also given with the collector off.
 Memory is the peak that tracemalloc sees.
 """
 
@@ -53,20 +54,28 @@ def follow(constraint, vocabulary, tokens):
         matcher.accept(token)
 
 
-def cost(make, vocabulary, tokens):
-    """Milliseconds and megabytes, from separate runs because tracing is slow."""
+def milliseconds(make, vocabulary, tokens):
     times = []
     for _ in range(3):
         gc.collect()
         start = time.process_time()
         follow(make(), vocabulary, tokens)
         times.append(time.process_time() - start)
+    return min(times) * 1000
+
+
+def cost(make, vocabulary, tokens):
+    """Milliseconds with the collector and without, and megabytes: separate runs, as tracing is slow."""
+    gc.disable()
+    without = milliseconds(make, vocabulary, tokens)
+    gc.enable()
+    with_collector = milliseconds(make, vocabulary, tokens)
     gc.collect()  # it also empties Python's free lists, which would hide the first 2,000 tuples
     tracemalloc.start()
     follow(make(), vocabulary, tokens)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return min(times) * 1000, peak / 2**20
+    return with_collector, without, peak / 2**20
 
 
 def peak_megabytes():
@@ -95,16 +104,16 @@ def run(schemas=10_000):
     """Print both tables, and return each case's ratios of time and memory."""
     encoding = llama3_encoding()
     vocabulary, ratios = Vocabulary.from_tiktoken(encoding, llama3_end_ids()), {}
-    print(
-        "\n| Case | ms at 2,000 | at 20,000 | Ratio | MB at 2,000 | at 20,000 | Ratio |\n|---|" + "--:|" * 6
-    )
+    print("\n| Case | ms at 2,000 | at 20,000 | Ratio | Collector off | MB at 2,000 | at 20,000 | Ratio |")
+    print("|---|" + "--:|" * 7)
     for name, (make, write) in CASES.items():
         tokens = encoding.encode_ordinary(write(LENGTHS[-1]))
         follow(make(), vocabulary, tokens[:200])  # what all constraints share is paid for once
-        (short_ms, short_mb), (long_ms, long_mb) = (cost(make, vocabulary, tokens[:n]) for n in LENGTHS)
+        costs = [cost(make, vocabulary, tokens[:n]) for n in LENGTHS]
+        (short_ms, short_off, short_mb), (long_ms, long_off, long_mb) = costs
         by_time, by_memory = ratios[name] = long_ms / short_ms, long_mb / short_mb
         print(f"| {name} | {short_ms:,.1f} | {long_ms:,.1f} | {by_time:.1f} |", end=" ")
-        print(f"{short_mb:.2f} | {long_mb:.2f} | {by_memory:.1f} |")
+        print(f"{long_off / short_off:.1f} | {short_mb:.2f} | {long_mb:.2f} | {by_memory:.1f} |")
     if schemas:
         peaks = memory_over_schemas(vocabulary, schemas)
         print("\n| Schemas |", *(f"{schemas * fifth // 5:,} |" for fifth in range(1, 6)))
