@@ -10,13 +10,12 @@ Memory is the peak that tracemalloc sees.
 
 import gc
 import json
-import resource
-import sys
 import time
 import tracemalloc
 
 import numpy as np
 
+from benchmarks.footprint import peak_megabytes
 from benchmarks.llama3 import llama3_encoding, llama3_end_ids
 from nobody_sampler import Grammar, JsonSchema, Regex, Vocabulary
 
@@ -76,10 +75,6 @@ def cost(make, vocabulary, tokens):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return with_collector, without, peak / 2**20
-
-
-def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def memory_over_schemas(vocabulary, count):
