@@ -1,11 +1,17 @@
-# Each target sets up what it needs in .venv.
+# Each target sets up what it needs in .venv; test-lowest has .venv-lowest, and each engine has its own.
 
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+LOWEST := .venv-lowest
+VLLM_VERSION ?= 0.35.0
+SGLANG_VERSION ?= 0.5.23
+VLLM := .venv-vllm-$(VLLM_VERSION)
+SGLANG := .venv-sglang-$(SGLANG_VERSION)
+TEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python $(TEST)
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all test-lowest test-engines test-vllm test-vllm-ranks test-sglang lint bench
 
 demo: .venv/demo.installed
 	@$(BIN)/python examples/demo.py
@@ -15,6 +21,20 @@ test: .venv/test.installed
 
 test-all: .venv/runtimes.installed
 	$(PYTEST)
+
+test-lowest: $(LOWEST)/installed
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/python $(TEST) -m "not runtimes and not corpus" --without-torch
+
+test-engines: test-vllm test-sglang
+
+test-vllm: $(VLLM)/installed
+	tests/engines/on-loopback $(VLLM)/bin/python -m pytest -q tests/engines/test_vllm.py
+
+test-vllm-ranks: $(VLLM)/installed
+	tests/engines/on-loopback $(VLLM)/bin/python -m pytest -q tests/engines/test_vllm_ranks.py
+
+test-sglang: $(SGLANG)/installed
+	tests/engines/on-loopback $(SGLANG)/bin/python -m pytest -q --disable-warnings tests/engines/test_sglang.py
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .
@@ -39,4 +59,32 @@ bench: .venv/bench.installed
 .venv/%.installed: pyproject.toml .venv/pip.installed
 	@echo "Installing into .venv; the first time takes a few minutes." >&2
 	@$(INSTALL) --group $* --editable ".[$(EXTRAS)]" >&2
+	@touch $@
+
+$(LOWEST)/installed: pyproject.toml
+	@echo "Installing the lowest declared versions into $(LOWEST)." >&2
+	@$(PYTHON) -m venv --clear $(LOWEST)
+	@$(LOWEST)/bin/python tests/lowest.py > $(LOWEST)/pins.txt
+	@$(LOWEST)/bin/python -m pip install --quiet "pip>=25.1" >&2
+	@$(LOWEST)/bin/python -m pip install --quiet -r $(LOWEST)/pins.txt --group torch-free --editable . >&2
+	@touch $@
+
+# The engines' wheels are built for CUDA, so each is installed without its requirements, beside torch for the CPU.
+ENGINE_INSTALL = $(@D)/bin/python -m pip install --quiet --no-compile
+ENGINE_TESTS := torch==2.13.0 jsonschema pytest --editable .
+
+# vLLM lists first the requirements that suit any device, and from torch onwards those for CUDA.
+$(VLLM)/installed: pyproject.toml
+	@echo "Installing vLLM $(VLLM_VERSION) into $(@D)." >&2
+	@$(PYTHON) -m venv $(@D)
+	@$(ENGINE_INSTALL) --no-deps vllm==$(VLLM_VERSION) >&2
+	@sed -n '/^Requires-Dist: torch==/q; s/^Requires-Dist: //p' $(@D)/lib/*/site-packages/vllm-*-info/METADATA > $(@D)/common.txt
+	@$(ENGINE_INSTALL) --no-warn-conflicts -r $(@D)/common.txt $(ENGINE_TESTS) >&2
+	@touch $@
+
+$(SGLANG)/installed: pyproject.toml tests/engines/sglang-requirements.txt
+	@echo "Installing SGLang $(SGLANG_VERSION) into $(@D)." >&2
+	@$(PYTHON) -m venv $(@D)
+	@$(ENGINE_INSTALL) --no-warn-conflicts -r tests/engines/sglang-requirements.txt $(ENGINE_TESTS) >&2
+	@$(ENGINE_INSTALL) --no-deps sglang==$(SGLANG_VERSION) torchvision==0.28.0 >&2
 	@touch $@

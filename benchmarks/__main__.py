@@ -2,9 +2,9 @@
 
 import argparse
 
-from benchmarks import chains, chart, grammar_masks, masks
+from benchmarks import chains, chart, drafts, grammar_masks, masks, real_grammars, scaling, tool_masks
 from benchmarks.corpus import add_data_option
-from benchmarks.engines import Xgrammar
+from benchmarks.engines import Glrmask, Xgrammar
 from benchmarks.llama3 import large_encoding
 
 
@@ -14,18 +14,24 @@ def main():
     data = parser.parse_args().data
     json_ratios = masks.run(data)
     masks.run(data, every=5, encoding=large_encoding())
+    masks.run(data, every=5, kind="bounded_json")
     masks.run(data, every=60, peer=Xgrammar)
-    grammar_ratios = grammar_masks.run()
+    masks.run(data, every=20, peer=Glrmask)
+    grammar_ratios = real_grammars.run(data) | grammar_masks.run()
+    tool_ratios = tool_masks.run(data)
+    scaling.long_unique_enum()
     print()
     chain_ratios = chains.run()
-    means = {
-        row: ratio for row, ratio in grammar_ratios.items() if row.endswith(": mean") and "first" not in row
+    panels = {
+        "JSON Schema masks, against llguidance (128,256 tokens)": json_ratios,
+        "Grammar masks, against llguidance": grammar_ratios,
+        "Masks for 100 tools, against xgrammar": tool_ratios,
     }
-    panels = {"Masks, against llguidance (128,256 tokens)": json_ratios | means}
     for title, logits in (("128,256 synthetic", "Zipf, 128,256"), ("SmolLM2's 49,152", "SmolLM2, 49,152")):
         ratios = {name: by_logits[logits] for name, by_logits in chain_ratios.items() if logits in by_logits}
         panels[f"Chains, against llama.cpp ({title} logits)"] = ratios
     chart.draw(panels)
+    drafts.run(data)
 
 
 main()

@@ -10,6 +10,7 @@ seen. The peers' time is llguidance's mask and accept plus llama.cpp's chain, wi
 """
 
 import ctypes
+import gc
 import json
 import random
 from time import perf_counter
@@ -204,6 +205,7 @@ def time_constrained(rows, records=300):
         budget: Vocabulary.from_tiktoken(encoding, llama3_end_ids()) for budget in (None, 100_000)
     }
     rng, first, again = random.Random(0), [], []
+    gc.freeze()  # or one collection of torch's objects adds a quarter to whichever column it falls in
     for record in range(records):
         schema, tokens = new_record(rng)
         config = chain.to_builder().constrain_with_json_schema(schema, whitespace="any").build()
@@ -215,6 +217,7 @@ def time_constrained(rows, records=300):
             # What the first of ours builds for all vocabularies, the second finds, so they take turns.
             turn = 1 if record % 2 else -1
             seconds += zip(*[replay(step, tokens, rows) for step in steps[::turn]][::turn], strict=True)
+    gc.unfreeze()
     return {"a new schema": 1e6 * np.mean(first, axis=0), "the same again": 1e6 * np.mean(again, axis=0)}
 
 

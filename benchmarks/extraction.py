@@ -1,133 +1,126 @@
-"""How often is an extracted record valid, and right, when tokens are short? Beside llguidance and xgrammar.
+"""How many fields of an extracted record are right when tokens are short? Beside llguidance.
 
-    python -m benchmarks.extraction [--budgets 40 60 160] [--prompts 20]
+    python -m benchmarks.extraction [--models 135M 360M] [--budgets 48 64 128]
 
-SmolLM2-135M-Instruct in float32 extracts a five-field pydantic record, greedily, in one batch. Every engine
-has its default settings. The peers do not know the budget, so each runs once at the largest, and its tokens
-are cut at the smaller ones; we run once for each. A text counts as valid if pydantic accepts it, with or
-without an end token. A field counts as right only in a valid text; `summary` is free text and is not scored.
+SmolLM2 in float32 extracts three kinds of record, greedily, in one batch for each kind. llguidance gets the
+same language as we do: a closed object, with our bounded whitespace. It does not know the budget, so it runs
+once and its tokens are cut at each; "repaired" then passes the text through json-repair. "No budget" stops at
+256 tokens. A field is scored wherever the text can be read as a JSON object, even if the record is not valid.
+An answer is "trimmed" if it would have fitted, and has an `altered` value all the same.
 """
 
 import argparse
+import json
+from collections import Counter
 
+import json_repair
 import llguidance
 import llguidance.hf
-import llguidance.torch
+import llguidance.numpy
+import numpy as np
 import pydantic
-import torch
-import xgrammar
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.extraction_cases import CASES
-from nobody_sampler import build_sampler
-from nobody_sampler.runtimes.transformers import generate_kwargs
+from benchmarks.engines import BOUNDED_WHITESPACE
+from benchmarks.extraction_cases import TASKS
+from benchmarks.shared_passes import Runner
+from nobody_sampler import JsonSchema, SamplerConfig, build_sampler
+from nobody_sampler.chat.messages import with_schema
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-INSTRUCTION = "Extract the person as JSON with name, age, city, skills and summary.\n\n"
-SCORED_FIELDS = 4
+NO_BUDGET = 256
 
 
-class Person(pydantic.BaseModel):
-    name: str
-    age: int
-    city: str
-    skills: list[str]
-    summary: str
+class Llguidance:
+    """A greedy pick under llguidance's mask, with the part of a chain's interface that `generate` uses."""
+
+    def __init__(self, tokens, record):
+        schema = record.model_json_schema() | {"additionalProperties": False} | BOUNDED_WHITESPACE
+        self._matcher = llguidance.LLMatcher(tokens, llguidance.LLMatcher.grammar_from_json_schema(schema))
+        self._mask = llguidance.numpy.allocate_token_bitmask(1, tokens.vocab_size)
+        self._end, self.finish_reason = tokens.eos_token, None
+
+    def sample(self, logits):
+        llguidance.numpy.fill_next_token_bitmask(self._matcher, self._mask)
+        allowed = np.unpackbits(self._mask.view(np.uint8), count=len(logits), bitorder="little")
+        token = int(np.where(allowed, logits, -np.inf).argmax())
+        self._matcher.consume_token(token)
+        self.finish_reason = "stop" if token == self._end else None
+        return token
 
 
-def fields_right(text, case):
-    """How many scored fields are right, or None if the text is not valid."""
-    try:
-        person = Person.model_validate_json(text)
-    except pydantic.ValidationError:
-        return None
-    same_skills = {skill.casefold() for skill in person.skills} == {skill.casefold() for skill in case.skills}
-    same_name, same_city = (
-        person.name.casefold() == case.name.casefold(),
-        person.city.casefold() == case.city.casefold(),
+def score(task, texts):
+    counts = Counter(answers=len(texts), fields=3 * len(texts))
+    for text, (_, expected) in zip(texts, task.rows, strict=True):
+        try:
+            data = json.loads(text)
+            found = [data.get(name) for name in task.scored]
+            spelled = [f"{value:.10g}" if isinstance(value, float) else str(value) for value in found]
+            counts["right"] += sum(
+                a.casefold() == b.casefold() for a, b in zip(spelled, expected, strict=True)
+            )
+            task.record.model_validate_json(text)
+            counts["valid"] += 1
+        except (AttributeError, json.JSONDecodeError, pydantic.ValidationError):
+            continue
+    return counts
+
+
+def measure(runner, task, budgets):
+    """The counts for each (budget, row of the table)."""
+    constraint = JsonSchema(task.record)
+    chats = [[{"role": "user", "content": task.prompt(text)}] for text, _ in task.rows]
+    prompts = list(map(runner.encode, chats))
+    shown = [runner.encode(with_schema(chat, constraint)) for chat in chats]
+    plain = build_sampler().constrain(constraint)
+    preset = SamplerConfig.load("extraction").to_builder().constrain(constraint)
+    builders = {
+        "default": plain,
+        "`reserve_tokens(0)`": plain.reserve_tokens(0),
+        "preset `extraction`": preset,
+    }
+
+    def chains(builder):
+        return [builder.greedy().compile(runner.vocabulary) for _ in prompts]
+
+    ours = {("none", "no budget"): chains(plain)}
+    ours |= {(n, name): chains(each.max_tokens(n)) for n in budgets for name, each in builders.items()}
+    peer_tokens = llguidance.hf.from_tokenizer(runner.tokenizer)
+    written = runner.generate(
+        prompts, ours | {"peer": [Llguidance(peer_tokens, task.record) for _ in prompts]}, NO_BUDGET
     )
-    return same_name + (person.age == case.age) + same_city + same_skills
-
-
-class PeerProcessor:
-    """Masks each row with a peer's matcher, until the row has ended."""
-
-    def __init__(self, matchers, accept, fill, end_token):
-        self.matchers, self.accept, self.fill, self.end_token = matchers, accept, fill, end_token
-        self.bitmask = None
-
-    def __call__(self, input_ids, scores):
-        started = self.bitmask is not None
-        if not started:
-            self.bitmask = llguidance.torch.allocate_token_bitmask(*scores.shape)
-        for row, token in enumerate(input_ids[:, -1].tolist()):
-            if started and token == self.end_token:
-                self.matchers[row] = None
-            if (matcher := self.matchers[row]) is not None:
-                if started and not self.accept(matcher, token):
-                    raise RuntimeError(f"the peer refused token {token}, which it had allowed")
-                self.fill(matcher, self.bitmask, row)
-        masked = scores.clone()
-        xgrammar.apply_token_bitmask_inplace(masked, self.bitmask)  # both peers use one layout
-        return masked
-
-
-def llguidance_processor(tokenizer, rows):
-    tokens = llguidance.hf.from_tokenizer(tokenizer)
-    grammar = llguidance.LLMatcher.grammar_from_json_schema(Person.model_json_schema())
-    matchers = [llguidance.LLMatcher(tokens, grammar) for _ in range(rows)]
-    accept, fill = llguidance.LLMatcher.consume_token, llguidance.torch.fill_next_token_bitmask
-    return PeerProcessor(matchers, accept, fill, tokenizer.eos_token_id)
-
-
-def xgrammar_processor(tokenizer, rows):
-    tokens = xgrammar.TokenizerInfo.from_huggingface(tokenizer, stop_token_ids=[tokenizer.eos_token_id])
-    grammar = xgrammar.GrammarCompiler(tokens).compile_json_schema(Person)
-    matchers = [xgrammar.GrammarMatcher(grammar) for _ in range(rows)]
-    accept, fill = xgrammar.GrammarMatcher.accept_token, xgrammar.GrammarMatcher.fill_next_token_bitmask
-    return PeerProcessor(matchers, accept, fill, tokenizer.eos_token_id)
-
-
-def table_row(budget, engine, texts, cases, closed="–"):
-    scores = [fields_right(text, case) for text, case in zip(texts, cases, strict=True)]
-    valid = [score for score in scores if score is not None]
-    right = f"{sum(valid)} / {SCORED_FIELDS * len(cases)}"
-    return f"| {budget} | {engine} | {len(valid)} / {len(cases)} | {closed} | {right} |"
+    theirs, free = written.pop("peer"), written["none", "no budget"]
+    written |= runner.generate(
+        shown, {(n, "default, `show_schema`"): chains(plain.max_tokens(n)) for n in budgets}, NO_BUDGET
+    )
+    results = {row: score(task, list(map(runner.text, tokens))) for row, tokens in written.items()}
+    for budget in budgets:
+        for name in builders:
+            for chain, unlimited in zip(ours[budget, name], free, strict=True):
+                if len(unlimited) <= budget:
+                    results[budget, name].update(fitting=1, trimmed=bool(chain.altered))
+        cut = [runner.text(tokens[:budget]) for tokens in theirs]
+        results[budget, "llguidance"] = score(task, cut)
+        results[budget, "llguidance, repaired"] = score(task, list(map(json_repair.repair_json, cut)))
+    return {row: results[row] for n in (*budgets, "none") for row in results if row[0] == n}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--budgets", type=int, nargs="+", default=[40, 60, 160])
-    parser.add_argument("--prompts", type=int, default=len(CASES), help="use only the first so many")
+    parser.add_argument("--models", nargs="+", default=["135M", "360M"])
+    parser.add_argument("--budgets", type=int, nargs="+", default=[48, 64, 128])
     options = parser.parse_args()
-    cases = CASES[: options.prompts]
-
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    tokenizer = AutoTokenizer.from_pretrained(MODEL, padding_side="left")
-    chats = [[{"role": "user", "content": INSTRUCTION + case.text}] for case in cases]
-    inputs = tokenizer.apply_chat_template(
-        chats, add_generation_prompt=True, padding=True, return_tensors="pt"
-    )
-    start = inputs["input_ids"].shape[1]
-
-    peers = {}
-    for engine, processor in (("llguidance", llguidance_processor), ("xgrammar", xgrammar_processor)):
-        processors = [processor(tokenizer, len(cases))]
-        output = model.generate(**inputs, logits_processor=processors, max_new_tokens=max(options.budgets))
-        peers[engine] = output[:, start:]
-
-    print('| max_tokens | Engine | Valid | "closed" | Fields right |\n|---:|---|---:|---:|---:|')
-    for budget in options.budgets:
-        config = build_sampler().constrain_with_json_schema(Person).max_tokens(budget).greedy()
-        kwargs = generate_kwargs(config, model, tokenizer)
-        answers = kwargs.answers(model.generate(**inputs, **kwargs))
-        closed = sum(answer.finish_reason == "closed" for answer in answers) / len(answers)
-        print(
-            table_row(budget, "nobody-sampler", [answer.text for answer in answers], cases, f"{closed:.0%}")
-        )
-        for engine, tokens in peers.items():
-            texts = tokenizer.batch_decode(tokens[:, :budget], skip_special_tokens=True)
-            print(table_row(budget, engine, texts, cases), flush=True)
+    print("| Model | `max_tokens` | Sampler | Valid | Fields right | Trimmed |\n|---|--:|---|--:|--:|--:|")
+    for size in options.models:
+        runner, totals = Runner(f"HuggingFaceTB/SmolLM2-{size}-Instruct"), {}
+        for task in TASKS:
+            for row, counts in measure(runner, task, options.budgets).items():
+                totals.setdefault(row, Counter()).update(counts)
+        for (budget, name), counts in totals.items():
+            valid, right = (
+                f"{counts['valid']} / {counts['answers']}",
+                f"{counts['right']} / {counts['fields']}",
+            )
+            trimmed = f"{counts['trimmed']} / {counts['fitting']}" if counts["fitting"] else ""
+            print(f"| {size} | {budget} | {name} | {valid} | {right} | {trimmed} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,40 +9,49 @@ Memory is the peak that tracemalloc sees.
 """
 
 import gc
+import itertools
 import json
+import random
 import time
 import tracemalloc
+from functools import partial
 
 import numpy as np
 
 from benchmarks.footprint import peak_megabytes
 from benchmarks.llama3 import llama3_encoding, llama3_end_ids
-from nobody_sampler import Grammar, JsonSchema, Regex, Vocabulary
+from nobody_sampler import Grammar, JsonSchema, Limits, Regex, Vocabulary
 
 LENGTHS = (2_000, 20_000)
+_SIZES = itertools.count(2**23)
 RIGHT_RECURSIVE = 'root ::= item more\nmore ::= "," root | ""\nitem ::= [a-z]+ | "[" root "]"'
 LEFT_RECURSIVE = 'start: start "+" INT | start "*" "(" start ")" | INT\n%import common.INT\n%ignore " "'
 
 # name: (the constraint, the beginning of a text of at least n tokens)
 CASES = {
     "String under maxLength": (
-        lambda: JsonSchema({"type": "string", "maxLength": 100_000}),
+        partial(JsonSchema, {"type": "string", "maxLength": 100_000}),
         lambda n: '"' + " the" * n,
     ),
     "Array of objects": (
-        lambda: JsonSchema({"type": "array", "items": {"properties": {"id": {"type": "integer"}}}}),
+        partial(JsonSchema, {"type": "array", "items": {"properties": {"id": {"type": "integer"}}}}),
         lambda n: json.dumps([{"id": number} for number in range(n)]),
     ),
     "Object with ever new keys": (
-        lambda: JsonSchema({"type": "object"}),
+        partial(JsonSchema, {"type": "object"}),
         lambda n: json.dumps({f"key{number}": 0 for number in range(n)}),
     ),
-    "JSON that only nests": (lambda: JsonSchema({}), lambda n: '{"a": [' * n),
-    "Grammar that only nests": (lambda: Grammar.builtin("arithmetic"), lambda n: "(1 + " * n),
-    "Right-recursive list": (lambda: Grammar(RIGHT_RECURSIVE), lambda n: "item," * n),
-    "Left-recursive sum": (lambda: Grammar(LEFT_RECURSIVE), lambda n: "1 + " * n),
-    "Counted words": (lambda: Regex(r"(?:[a-z]+ ){1,100000}"), lambda n: "word " * n),
+    "JSON that only nests": (partial(JsonSchema, {}), lambda n: '{"a": [' * n),
+    "Grammar that only nests": (partial(Grammar.builtin, "arithmetic"), lambda n: "(1 + " * n),
+    "Right-recursive list": (partial(Grammar, RIGHT_RECURSIVE), lambda n: "item," * n),
+    "Left-recursive sum": (partial(Grammar, LEFT_RECURSIVE), lambda n: "1 + " * n),
+    "Counted words": (partial(Regex, r"(?:[a-z]+ ){1,100000}"), lambda n: "word " * n),
 }
+
+
+def fresh(make):
+    """Equal constraints share their masks, unless their limits differ."""
+    return make(limits=Limits(max_source_bytes=next(_SIZES)))
 
 
 def follow(constraint, vocabulary, tokens):
@@ -58,7 +67,7 @@ def milliseconds(make, vocabulary, tokens):
     for _ in range(3):
         gc.collect()
         start = time.process_time()
-        follow(make(), vocabulary, tokens)
+        follow(fresh(make), vocabulary, tokens)
         times.append(time.process_time() - start)
     return min(times) * 1000
 
@@ -71,7 +80,7 @@ def cost(make, vocabulary, tokens):
     with_collector = milliseconds(make, vocabulary, tokens)
     gc.collect()  # it also empties Python's free lists, which would hide the first 2,000 tuples
     tracemalloc.start()
-    follow(make(), vocabulary, tokens)
+    follow(fresh(make), vocabulary, tokens)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return with_collector, without, peak / 2**20
@@ -95,15 +104,33 @@ def memory_over_schemas(vocabulary, count):
     return peaks
 
 
+def long_unique_enum(size=50_000, written=200):
+    """Print the time for a token of a unique array of names, on a vocabulary that starts cold."""
+    encoding, rng = llama3_encoding(), random.Random(0)
+    vocabulary = Vocabulary.from_tiktoken(encoding, llama3_end_ids())
+    words = [
+        text[1:].decode().title() for text in vocabulary.texts if text[:1] == b" " and text[1:].isalpha()
+    ]
+    names = list({f"{rng.choice(words)} {rng.choice(words)}": None for _ in range(2 * size)})[:size]
+    matcher = JsonSchema({"uniqueItems": True, "items": {"enum": names}}).compile(vocabulary).matcher()
+    row, times = np.empty((len(vocabulary) + 31) // 32, np.int32), []
+    for token in encoding.encode_ordinary(json.dumps(rng.sample(names, written))):
+        start = time.process_time()
+        matcher.fill_bitmask(row)
+        matcher.accept(token)
+        times.append(1000 * (time.process_time() - start))
+    print(f"\nA unique array over {size:,} names: {np.mean(times):.2f} ms a token, {max(times):.0f} at worst")
+
+
 def run(schemas=10_000):
-    """Print both tables, and return each case's ratios of time and memory."""
+    """Print the figures, and return each case's ratios of time and memory."""
     encoding = llama3_encoding()
     vocabulary, ratios = Vocabulary.from_tiktoken(encoding, llama3_end_ids()), {}
     print("\n| Case | ms at 2,000 | at 20,000 | Ratio | Collector off | MB at 2,000 | at 20,000 | Ratio |")
     print("|---|" + "--:|" * 7)
     for name, (make, write) in CASES.items():
         tokens = encoding.encode_ordinary(write(LENGTHS[-1]))
-        follow(make(), vocabulary, tokens[:200])  # what all constraints share is paid for once
+        follow(fresh(make), vocabulary, tokens[:200])  # what all constraints share is paid for once
         costs = [cost(make, vocabulary, tokens[:n]) for n in LENGTHS]
         (short_ms, short_off, short_mb), (long_ms, long_off, long_mb) = costs
         by_time, by_memory = ratios[name] = long_ms / short_ms, long_mb / short_mb

@@ -15,9 +15,9 @@ import numpy as np
 
 from benchmarks.corpus import add_data_option, maskbench, official_suite
 from benchmarks.llama3 import llama3_encoding, llama3_end_ids
+from benchmarks.oracle import assert_valid, validator_for
+from benchmarks.walks import straddling_vocabulary, walk
 from nobody_sampler import ConfigError, ConstraintError, JsonSchema, Vocabulary, build_sampler
-from tests.constraints.json_schema.oracle import assert_valid, validator_for
-from tests.masking.walks import straddling_vocabulary, walk
 
 
 def least_budget(constraint, vocabulary):

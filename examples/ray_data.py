@@ -36,7 +36,7 @@ ROWS = [{"id": index, "review": review} for index, review in enumerate(REVIEWS)]
 
 
 class Extractor:
-    """Adds `answer` and `finish_reason` to a row. It knows nothing of Ray."""
+    """Adds `answer`, `finish_reason` and `altered` to a row. It knows nothing of Ray."""
 
     def __init__(self, model, config):
         from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -50,7 +50,12 @@ class Extractor:
         inputs = self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
         kwargs = generate_kwargs(self.config.replace(seed=int(row["id"])), self.model, self.tokenizer)
         (answer,) = kwargs.answers(self.model.generate(**inputs, **kwargs))
-        return {**row, "answer": answer.text, "finish_reason": answer.finish_reason}
+        return {
+            **row,
+            "answer": answer.text,
+            "finish_reason": answer.finish_reason,
+            "altered": answer.altered,
+        }
 
 
 def extract_on_ray(rows, model, config, actors=2):

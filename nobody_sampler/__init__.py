@@ -17,8 +17,26 @@ if typing.TYPE_CHECKING:
         SamplingParams,
         build_sampler,
     )
-    from nobody_sampler.constraints import Choice, CompiledConstraint, Constraint, Grammar, JsonSchema, Regex
+    from nobody_sampler.constraints import (
+        AnyOf,
+        Choice,
+        CompiledConstraint,
+        Concat,
+        Constraint,
+        FreeText,
+        Grammar,
+        JsonSchema,
+        Named,
+        Regex,
+        Repeat,
+        Token,
+        ToolCall,
+        ToolCalls,
+        ToolFormat,
+        structural_tag,
+    )
     from nobody_sampler.errors import (
+        BudgetWarning,
         ConfigError,
         ConstraintError,
         LimitError,
@@ -28,50 +46,41 @@ if typing.TYPE_CHECKING:
         UnsupportedError,
     )
     from nobody_sampler.limits import Limits
-    from nobody_sampler.masking.matcher import Matcher
-    from nobody_sampler.sampling import SamplerChain
+    from nobody_sampler.masking.matching import Matcher
+    from nobody_sampler.sampling import SamplerChain, sample_batch
     from nobody_sampler.steps import (
         LogitsProcessor,
         ProcessorPriority,
         RepetitionPenaltyProcessor,
         SamplingContext,
+        register_step,
     )
     from nobody_sampler.vocabulary import Vocabulary
 
-_NAMES_BY_MODULE = {
-    "chat": ["Chat", "ContextFullError", "Reply"],
-    "config": [
-        "LlamaCppParams",
-        "SamplerBuilder",
-        "SamplerConfig",
-        "SamplerPresets",
-        "SamplingParams",
-        "build_sampler",
-    ],
-    "constraints": ["Choice", "CompiledConstraint", "Constraint", "Grammar", "JsonSchema", "Regex"],
-    "errors": [
-        "ConfigError",
-        "ConstraintError",
-        "LimitError",
-        "LogitsError",
-        "SamplerError",
-        "TokenRejectedError",
-        "UnsupportedError",
-    ],
-    "limits": ["Limits"],
-    "masking.matcher": ["Matcher"],
-    "sampling": ["SamplerChain"],
-    "steps": ["LogitsProcessor", "ProcessorPriority", "RepetitionPenaltyProcessor", "SamplingContext"],
-    "vocabulary": ["Vocabulary"],
-}
+# From the lightest to the heaviest, since a name is looked for in each in turn.
+_MODULES = (
+    "errors",
+    "limits",
+    "vocabulary",
+    "masking.matching",
+    "constraints",
+    "steps",
+    "sampling",
+    "config",
+    "chat",
+)
 __all__ = [
+    "AnyOf",
+    "BudgetWarning",
     "Chat",
     "Choice",
     "CompiledConstraint",
+    "Concat",
     "ConfigError",
     "Constraint",
     "ConstraintError",
     "ContextFullError",
+    "FreeText",
     "Grammar",
     "JsonSchema",
     "LimitError",
@@ -80,8 +89,10 @@ __all__ = [
     "LogitsError",
     "LogitsProcessor",
     "Matcher",
+    "Named",
     "ProcessorPriority",
     "Regex",
+    "Repeat",
     "RepetitionPenaltyProcessor",
     "Reply",
     "SamplerBuilder",
@@ -91,11 +102,18 @@ __all__ = [
     "SamplerPresets",
     "SamplingContext",
     "SamplingParams",
+    "Token",
     "TokenRejectedError",
+    "ToolCall",
+    "ToolCalls",
+    "ToolFormat",
     "UnsupportedError",
     "Vocabulary",
     "build_sampler",
+    "register_step",
+    "sample_batch",
     "steps",
+    "structural_tag",
 ]
 
 
@@ -104,10 +122,9 @@ if not typing.TYPE_CHECKING:  # or a type checker would take every misspelt name
     def __getattr__(name: str) -> object:
         if name == "steps":
             return importlib.import_module(f"{__name__}.steps")
-        for module, names in _NAMES_BY_MODULE.items():
-            if name in names:
-                value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-                return value
+        for module in _MODULES if name in __all__ else ():
+            if (value := getattr(importlib.import_module(f"{__name__}.{module}"), name, None)) is not None:
+                return globals().setdefault(name, value)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -86,3 +86,7 @@ class TokenRejectedError(SamplerError):
 
 class LogitsError(SamplerError):
     """The logits cannot be sampled from."""
+
+
+class BudgetWarning(UserWarning):
+    """The token budget cut short, wrote or left out some values of an answer."""

@@ -13,6 +13,7 @@ class Limits:
 
     Attributes:
         max_source_bytes: size of a preset, schema or grammar; for YAML, with its aliases expanded.
+        max_values: values in a preset or a settings file: each item of a list or a mapping is one.
         max_nesting: depth of brackets, groups or mappings in a source.
         max_compile_steps: work to build one constraint.
         max_token_steps: work for one mask or one accepted token.
@@ -20,6 +21,7 @@ class Limits:
     """
 
     max_source_bytes: int = 8 * 2**20
+    max_values: int = 270_000  # a bias for each token of the largest vocabularies, which have 262,144
     max_nesting: int = 256
     max_compile_steps: int = 1_000_000
     max_token_steps: int = 1_000_000

@@ -14,7 +14,7 @@ LINK = re.compile(r"\]\((?!https?:)([^)#\s]*)(?:#([^)]*))?\)")
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=lambda p: p.name)
-def test_examples_print_what_the_page_shows(page, tmp_path, monkeypatch):
+def test_examples_print_what_the_page_shows(page, tmp_path, monkeypatch, fresh_registry):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for example in EXAMPLE.finditer(page.read_text()):

@@ -13,10 +13,14 @@ LimitError Limits LlamaCppParams LogitsError LogitsProcessor Matcher ProcessorPr
 RepetitionPenaltyProcessor Reply SamplerBuilder SamplerChain SamplerConfig SamplerError SamplerPresets
 SamplingContext SamplingParams TokenRejectedError UnsupportedError Vocabulary build_sampler steps
 """
+ADDED = """
+AnyOf Concat FreeText Named Repeat Token structural_tag BudgetWarning register_step sample_batch
+ToolCall ToolCalls ToolFormat
+"""
 
 
 def test_the_exports_are_the_released_names_and_each_resolves():
-    assert dir(nobody_sampler) == sorted(RELEASED.split())
+    assert dir(nobody_sampler) == sorted(RELEASED.split() + ADDED.split())
     assert all(getattr(nobody_sampler, name).__name__.endswith(name) for name in nobody_sampler.__all__)
     assert not hasattr(nobody_sampler, "Masker")
 
@@ -24,7 +28,7 @@ def test_the_exports_are_the_released_names_and_each_resolves():
 @pytest.mark.parametrize(
     ("statement", "unwanted"),
     [
-        ("from nobody_sampler import *", {"torch", "transformers", "typer", "rich", "interegular"}),
+        ("from nobody_sampler import *", {"torch", "transformers", "typer", "rich", "interegular", "jinja2"}),
         ("from nobody_sampler import Regex, Vocabulary", {"torch", "yaml", "nobody_sampler.chat"}),
     ],
 )

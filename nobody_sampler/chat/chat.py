@@ -6,18 +6,35 @@ from those in its key-value cache, so earlier turns are not paid for again.
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Self
 
+from nobody_sampler.chat.labels import label_probabilities, label_tokens
 from nobody_sampler.chat.llama_model import LlamaModel
-from nobody_sampler.chat.model import LanguageModel, Message
-from nobody_sampler.chat.reply import Reply
+from nobody_sampler.chat.messages import Message, checked_messages, plain_data, text_message, with_schema
+from nobody_sampler.chat.model import LanguageModel
+from nobody_sampler.chat.passes import Passes
+from nobody_sampler.chat.reply import Reply, as_message
 from nobody_sampler.chat.transformers_model import TransformersModel
 from nobody_sampler.config import SamplerConfig, SamplerLike, SamplerPresets, as_config
+from nobody_sampler.constraints import ToolCalls
 from nobody_sampler.errors import ConfigError
+from nobody_sampler.runtimes.following import without
+from nobody_sampler.runtimes.tools import answer_constraint, with_tools
+from nobody_sampler.runtimes.transformers import UNSTATED_CONTEXT
 from nobody_sampler.sampling import SamplerChain
 from nobody_sampler.sampling.reports import StepReport
+
+Prompt = str | Sequence[Mapping[str, Any]]
+
+_SET_BY_THE_CHAT = (
+    *("messages", "conversation", "chat_template", "bos_token", "eos_token"),
+    *("add_generation_prompt", "continue_final_message", "tokenize"),
+)
 
 
 class ContextFullError(ConfigError):
@@ -31,7 +48,10 @@ class Chat:
         sampler: a config, a builder, a preset's name or a path. Without one, the settings that the model
             ships are used, or else the preset `default`.
         system_prompt: the first message of the conversation.
-        context_size: the most tokens that the conversation may take, if fewer than the model allows.
+        context_size: the most tokens that the conversation may take, if fewer than the model allows. For a
+            model that states no limit, the default is 4,096.
+        drafts: guess the next tokens and check several in one pass of the model. `None` does so where the
+            model works in float32, and only while it is quicker.
     """
 
     def __init__(
@@ -41,6 +61,7 @@ class Chat:
         *,
         system_prompt: str | None = None,
         context_size: int | None = None,
+        drafts: bool | None = None,
     ) -> None:
         if not isinstance(model, LanguageModel):
             raise ConfigError(
@@ -48,11 +69,15 @@ class Chat:
                 place="model",
                 remedy="Use Chat.from_path, Chat.from_transformers or Chat.from_llama.",
             )
-        _check_context_size(context_size)
+        _check_count(context_size, 1, "context_size")
+        _check_drafts(drafts)
         self._model = model
-        self._context_size = min(context_size or model.context_size, model.context_size)
-        self._system = [] if system_prompt is None else [_message("system", system_prompt)]
-        self._turns: list[tuple[Message, Reply]] = []
+        self._context_size = min(filter(None, (context_size, model.context_size)), default=UNSTATED_CONTEXT)
+        self._passes = Passes(model, drafts, self._context_size)
+        self._given = (
+            [] if system_prompt is None else [text_message("system", system_prompt, "system_prompt")]
+        )
+        self._turns: list[tuple[list[Message], Reply]] = []  # they follow the messages that were given
         self.set_sampler_config(sampler)
 
     @classmethod
@@ -63,6 +88,7 @@ class Chat:
         *,
         system_prompt: str | None = None,
         context_size: int | None = None,
+        drafts: bool | None = None,
         **options: Any,
     ) -> Self:
         """Load a hub name or a folder with transformers, or a `.gguf` file with llama-cpp-python.
@@ -70,13 +96,14 @@ class Chat:
         `options` go to `AutoModelForCausalLM.from_pretrained` or to `llama_cpp.Llama`.
         """
         config = None if sampler is None else as_config(sampler)  # fail before a long download
-        _check_context_size(context_size)
+        _check_count(context_size, 1, "context_size")
+        _check_drafts(drafts)
         path = Path(model_path).expanduser()
         if path.is_file() or (path.suffix.lower() == ".gguf" and not path.is_dir()):
             model: LanguageModel = LlamaModel.load(path, context_size, **options)
         else:
             model = TransformersModel.load(fspath(path if path.is_dir() else model_path), **options)
-        return cls(model, config, system_prompt=system_prompt, context_size=context_size)
+        return cls(model, config, system_prompt=system_prompt, context_size=context_size, drafts=drafts)
 
     @classmethod
     def from_transformers(
@@ -87,17 +114,23 @@ class Chat:
         *,
         system_prompt: str | None = None,
         context_size: int | None = None,
+        drafts: bool | None = None,
     ) -> Self:
         """Chat with a model that is already loaded. Many chats can share it."""
         loaded = TransformersModel(model, tokenizer)
-        return cls(loaded, sampler, system_prompt=system_prompt, context_size=context_size)
+        return cls(loaded, sampler, system_prompt=system_prompt, context_size=context_size, drafts=drafts)
 
     @classmethod
     def from_llama(
-        cls, llm: Any, sampler: SamplerLike | None = None, *, system_prompt: str | None = None
+        cls,
+        llm: Any,
+        sampler: SamplerLike | None = None,
+        *,
+        system_prompt: str | None = None,
+        drafts: bool | None = None,
     ) -> Self:
-        """Chat with a `llama_cpp.Llama` that is already loaded. Chats that take turns can share it."""
-        return cls(LlamaModel(llm), sampler, system_prompt=system_prompt)
+        """Chat with a `llama_cpp.Llama` that is already loaded. Many chats can share it."""
+        return cls(LlamaModel(llm), sampler, system_prompt=system_prompt, drafts=drafts)
 
     @property
     def sampler_config(self) -> SamplerConfig:
@@ -114,37 +147,113 @@ class Chat:
 
     @property
     def history(self) -> list[Message]:
-        """The messages so far, as `{"role": ..., "content": ...}`. A turn counts once its reply has begun."""
-        messages = list(self._system)
-        for question, reply in self._turns:
+        """A copy of the messages so far. A turn counts once its reply has begun.
+
+        Assign a list of messages to put it in the place of them all, the system prompt too.
+        """
+        messages = list(self._given)
+        for asked, reply in self._turns:
             if reply.token_ids:
-                messages += [question, {"role": "assistant", "content": reply.text}]
-        return [dict(message) for message in messages]
+                messages += [*asked, as_message(reply)]
+        return copy.deepcopy(messages)
+
+    @history.setter
+    def history(self, messages: Sequence[Mapping[str, Any]]) -> None:
+        self._given, self._turns = checked_messages(messages, "history"), []
 
     def reset_history(self) -> None:
         """Forget every turn. The system prompt stays."""
-        self._turns = []
+        self.history = list(
+            takewhile(lambda message: message["role"] in ("system", "developer"), self._given)
+        )
 
-    def ask(self, prompt: str) -> Reply:
-        """Begin the reply to a message. An earlier reply that is still being read stops where it is."""
-        question = _message("user", prompt)
-        reply = Reply(self._model, self._config.constraint, *self._prepare(question))
+    def ask(
+        self,
+        prompt: Prompt,
+        *,
+        tools: Iterable[Any] | ToolCalls | None = None,
+        tool_choice: str | Mapping[str, Any] = "auto",
+        show_schema: bool = False,
+        logprobs: int | None = None,
+        template_options: Mapping[str, Any] | None = None,
+    ) -> Reply:
+        """Begin the reply to a prompt. An earlier reply that is still being read stops where it is.
+
+        Args:
+            prompt: the user's text, or a list of messages in OpenAI's shape. They join the history.
+            tools: what the model may call in this reply: typed functions, pydantic models, or OpenAI's or
+                MCP's dicts. The sampler's constraint then holds for a reply that calls none.
+            tool_choice: "auto", "required", "none", or the name of the tool to call.
+            show_schema: show the model the sampler's JSON schema, which it does not otherwise see.
+            logprobs: fill the reply's `logprobs`, with this many alternatives for each token.
+            template_options: variables for the chat template, such as `{"enable_thinking": False}`.
+        """
+        _check_count(logprobs, 0, "logprobs")
+        asked, options = _messages(prompt), _template_options(template_options)
+        config = self._with_tools(tools, tool_choice, options)
+        tokens = self._encode(asked, config, options, show_schema)
+        chain, bounded_by_context = self._chain(config, tokens)
+        reply = Reply(
+            self._model, self._passes, config.constraint, chain, tokens, bounded_by_context, logprobs
+        )
         if self._turns:
             self._turns[-1][1].stop()
-        self._turns.append((question, reply))
+        self._turns.append((asked, reply))
+        self._passes.forget()
         return reply
 
-    def explain(self, prompt: str, *, leading: int = 10) -> list[StepReport]:
-        """What each step would do to the first token of the reply to a message. The history is unchanged."""
-        chain, tokens, _ = self._prepare(_message("user", prompt))
-        return chain.explain(self._model.next_logits(tokens), leading=leading)
+    def classify(
+        self, prompt: Prompt, labels: Iterable[str], *, template_options: Mapping[str, Any] | None = None
+    ) -> dict[str, float]:
+        """The probability of each label as the whole reply to a prompt, given that the reply is one of them.
 
-    def _prepare(self, question: Message) -> tuple[SamplerChain, list[int], bool]:
-        """A reply's chain and prompt, and whether the context bounds it before `max_tokens` does."""
-        tokens = self._model.encode([*self.history, question])
+        The model does not see the labels unless the conversation names them. The sampler plays no part, and
+        the history is unchanged.
+        """
+        labelled = label_tokens(self._model, labels)
+        tokens = self._encode(_messages(prompt), None, _template_options(template_options))
+        if len(tokens) + max(map(len, labelled.values())) > self._context_size:
+            raise self._context_full(len(tokens))
+        return label_probabilities(self._model, tokens, labelled)
+
+    def explain(self, prompt: Prompt, *, leading: int = 10) -> list[StepReport]:
+        """What each step would do to the first token of the reply to a prompt. The history is unchanged."""
+        model, config = self._model, self._with_tools(None, "auto", {})
+        tokens = self._encode(_messages(prompt), config, {})
+        chain, _ = self._chain(config, tokens)
+        return chain.explain(without(model.next_logits(tokens), model.suppressed(0)), leading=leading)
+
+    def _with_tools(self, tools: Any, choice: Any, options: dict[str, Any]) -> SamplerConfig:
+        model = self._model
+        if "tools" in options and (tools is not None or isinstance(self._config.constraint, ToolCalls)):
+            raise ConfigError(
+                "The tools are given twice.", place="template_options", remedy="Leave them out here."
+            )
+        config = with_tools(self._config, tools, choice, model.template, options, model.vocabulary)
+        if config is not self._config:
+            config.compile(model.vocabulary)  # so that a small max_tokens is not taken for a full context
+        return config
+
+    def _encode(
+        self,
+        asked: list[Message],
+        config: SamplerConfig | None,
+        options: dict[str, Any],
+        show_schema: bool = False,
+    ) -> list[int]:
+        messages, constraint = [*self.history, *asked], None if config is None else config.constraint
+        if show_schema:
+            messages = with_schema(messages, answer_constraint(constraint))
+        if isinstance(constraint, ToolCalls) and constraint.tools:
+            options = options | {"tools": constraint.tools}
+        tokens = self._model.encode(messages, options)
         if not tokens:
             raise ConfigError("The model has no text to go on from.", place="prompt", remedy="Give it some.")
-        config, room = self._config, self._context_size - len(tokens)
+        return tokens
+
+    def _chain(self, config: SamplerConfig, tokens: list[int]) -> tuple[SamplerChain, bool]:
+        """A reply's chain, and whether the context bounds it before `max_tokens` does."""
+        room = self._context_size - len(tokens)
         bounded_by_context = config.max_tokens is None or room < config.max_tokens
         try:
             # Under a constraint the room is a token budget like any other, so the text is still finished.
@@ -154,7 +263,7 @@ class Chat:
         except ConfigError as error:  # the config itself compiled when it was set
             raise self._context_full(len(tokens)) from error
         chain.reset(prompt=tokens)
-        return chain, tokens, bounded_by_context
+        return chain, bounded_by_context
 
     def _context_full(self, used: int) -> ContextFullError:
         return ContextFullError(
@@ -165,27 +274,44 @@ class Chat:
         )
 
 
-def _message(role: str, content: str) -> Message:
-    place = "prompt" if role == "user" else "system_prompt"
-    if not isinstance(content, str):
+def _messages(prompt: Prompt) -> list[Message]:
+    if isinstance(prompt, str):
+        return [text_message("user", prompt, "prompt")]
+    if not isinstance(prompt, list | tuple) or not prompt:
+        what = "an empty list" if isinstance(prompt, list | tuple) else type(prompt).__name__
         raise ConfigError(
-            f"A message is text, not {type(content).__name__}.", place=place, remedy="Pass a str."
+            f"A prompt is text or a list of messages, not {what}.",
+            place="prompt",
+            remedy='Pass a str, or a list such as [{"role": "user", "content": "Hello"}].',
         )
-    try:
-        content.encode()
-    except UnicodeEncodeError:
+    return checked_messages(prompt, "prompt")
+
+
+def _template_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(options, Mapping | None):
         raise ConfigError(
-            "The message holds a lone surrogate, which is not text.",
+            f"The template's options are a dict, not {type(options).__name__}.",
+            place="template_options",
+            remedy='Write them as {"enable_thinking": False}.',
+        )
+    for name in _SET_BY_THE_CHAT:
+        if name in (options or ()):
+            raise ConfigError(
+                f"The chat sets {name} itself.", place="template_options", remedy="Leave it out."
+            )
+    return dict(plain_data(options or {}, "template_options"))
+
+
+def _check_drafts(drafts: bool | None) -> None:
+    if not isinstance(drafts, bool | None):
+        remedy = "Give True, False, or None to let the chat decide."
+        raise ConfigError(f"{drafts!r:.60} is neither on nor off.", place="drafts", remedy=remedy)
+
+
+def _check_count(count: int | None, least: int, place: str) -> None:
+    if count is not None and (type(count) is not int or count < least):
+        raise ConfigError(
+            f"{count!r:.60} is not a number of tokens.",
             place=place,
-            remedy="Decode its bytes with the right encoding.",
-        ) from None
-    return {"role": role, "content": content}
-
-
-def _check_context_size(size: int | None) -> None:
-    if size is not None and (type(size) is not int or size < 1):
-        raise ConfigError(
-            f"{size!r} is not a number of tokens.",
-            place="context_size",
-            remedy="Give a whole number above 0.",
+            remedy=f"Give a whole number, {least} or more.",
         )

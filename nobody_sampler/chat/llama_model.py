@@ -1,17 +1,22 @@
-"""A GGUF model on llama-cpp-python, of which we use only `eval` and the raw logits."""
+"""A GGUF model on llama-cpp-python, of which we use only the tokenizer and the raw logits."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from nobody_sampler.chat.model import LanguageModel, Message
+from nobody_sampler.chat.messages import Message
+from nobody_sampler.chat.model import LanguageModel
 from nobody_sampler.config import SamplerConfig
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.extras import require
 from nobody_sampler.formats.reader import recommended_config
+from nobody_sampler.runtimes.llama_cache import LlamaCache
 from nobody_sampler.runtimes.vocabularies import llama_vocabulary
 from nobody_sampler.vocabulary.gguf import read_metadata
 
@@ -21,19 +26,27 @@ _LARGEST_DEFAULT_CONTEXT = 8192
 
 class LlamaModel(LanguageModel):
     def __init__(self, llm: Any) -> None:
-        self._llama_cpp = require("llama_cpp", "llama-cpp")
+        llama_cpp = require("llama_cpp", "llama-cpp")
         self._llm = llm
+        self._cache = LlamaCache(llm)
         self.vocabulary = llama_vocabulary(llm, keep_leading_space=False)
-        self.context_size = min(llm.n_ctx(), len(llm.input_ids))  # llama.cpp rounds its own size up
-        self.has_template = "tokenizer.chat_template" in llm.metadata
+        self.context_size = self._cache.context_size
+        self.is_precise = False  # even with float32 weights, llama.cpp's cache and attention are float16
+        self.template = llm.metadata.get("tokenizer.chat_template")
+        self._unknown_id = int(llm.metadata.get("tokenizer.ggml.unknown_token_id", 0))
+        # llama.cpp starts with exactly one BOS if the file asks for it, whatever the template writes.
+        adds_bos = llama_cpp.llama_vocab_get_add_bos(llama_cpp.llama_model_get_vocab(llm.model))
+        self._opening = [llm.token_bos()] if adds_bos and llm.token_bos() >= 0 else []
 
     @classmethod
     def load(cls, path: Path, context_size: int | None, **options: Any) -> Self:
         """Load a GGUF file. `options` go to `llama_cpp.Llama`."""
         llama_cpp = require("llama_cpp", "llama-cpp")
         metadata = read_metadata(path)
-        architecture = metadata.get("general.architecture", b"").decode(errors="replace")
-        trained = metadata.get(f"{architecture}.context_length", _LARGEST_DEFAULT_CONTEXT)
+        name = metadata.get("general.architecture")
+        trained = isinstance(name, bytes) and metadata.get(name.decode("latin-1") + ".context_length")
+        if type(trained) is not int or trained < 1:  # llama.cpp will say what is wrong with the file
+            trained = _LARGEST_DEFAULT_CONTEXT
         defaults = {"n_ctx": context_size or min(trained, _LARGEST_DEFAULT_CONTEXT), "verbose": False}
         try:
             llm = llama_cpp.Llama(str(path), **defaults | options)
@@ -48,28 +61,34 @@ class LlamaModel(LanguageModel):
     def recommended_config(self) -> SamplerConfig | None:
         return recommended_config(self._llm.metadata, "gguf")
 
-    def _render(self, messages: list[Message]) -> str:
+    def suppressed(self, position: int) -> list[int]:
+        return self._cache.suppressed
+
+    def logits(self, tokens: list[int], count: int) -> NDArray[np.float32]:
+        return self._cache.logits(tokens, count)
+
+    def draft_room(self, length: int, wanted: int) -> int:
+        return wanted if self._cache.can_cut_back else 0
+
+    def _apply_template(self, messages: list[Message], options: Mapping[str, Any]) -> str:
+        return str(self._formatter(messages=messages, **options).prompt)
+
+    @cached_property
+    def _formatter(self) -> Any:
         bos, eos = (
             self.vocabulary.tokens[token].decode() if token >= 0 else ""
             for token in (self._llm.token_bos(), self._llm.token_eos())
         )
-        formatter = require("llama_cpp.llama_chat_format", "llama-cpp").Jinja2ChatFormatter(
-            self._llm.metadata["tokenizer.chat_template"], eos_token=eos, bos_token=bos
+        formats = require("llama_cpp.llama_chat_format", "llama-cpp")
+        return formats.Jinja2ChatFormatter(self.template, eos_token=eos, bos_token=bos)
+
+    def _added_ids(self) -> Iterable[int]:
+        llama_cpp = require("llama_cpp", "llama-cpp")
+        handle, added = (
+            llama_cpp.llama_model_get_vocab(self._llm.model),
+            llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED,
         )
-        return str(formatter(messages=messages).prompt)
+        return [t for t in range(len(self.vocabulary)) if llama_cpp.llama_vocab_get_attr(handle, t) & added]
 
-    def _tokenize(self, text: str, *, first: bool, special: bool) -> list[int]:
-        return list(self._llm.tokenize(text.encode(), add_bos=first, special=special))
-
-    def _cached_tokens(self) -> list[int]:
-        return list(self._llm.input_ids[: self._llm.n_tokens].tolist())
-
-    def _evaluate(self, tokens: list[int], reusable: int) -> Any:
-        llama_cpp, llm = self._llama_cpp, self._llm
-        if not llama_cpp.llama_memory_seq_rm(llama_cpp.llama_get_memory(llm.ctx), -1, reusable, -1):
-            llm.reset()  # a recurrent state cannot be cut back
-            reusable = 0
-        llm.n_tokens = reusable
-        llm.eval(tokens[reusable:])
-        logits = llama_cpp.llama_get_logits_ith(llm.ctx, -1)
-        return np.ctypeslib.as_array(logits, shape=(llm.n_vocab(),)).copy()
+    def _tokenize(self, text: str) -> list[int]:
+        return list(self._llm.tokenize(text.encode(), add_bos=False, special=True))

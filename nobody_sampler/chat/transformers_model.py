@@ -1,18 +1,23 @@
-"""A causal language model of transformers, run one token at a time."""
+"""A causal language model of transformers."""
 
 from __future__ import annotations
 
-import inspect
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from nobody_sampler.chat.model import LanguageModel, Message
+import numpy as np
+from numpy.typing import NDArray
+
+from nobody_sampler.chat.messages import Message
+from nobody_sampler.chat.model import LanguageModel
+from nobody_sampler.chat.transformers_cache import TransformersCache
 from nobody_sampler.config import SamplerConfig
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.extras import require
 from nobody_sampler.formats.reader import recommended_config
 from nobody_sampler.runtimes.transformers import context_size, model_vocabulary
-from nobody_sampler.vocabulary.huggingface import model_not_found
+from nobody_sampler.vocabulary.huggingface import id_list, model_not_found
 
 
 class TransformersModel(LanguageModel):
@@ -23,17 +28,18 @@ class TransformersModel(LanguageModel):
                 place="model",
                 remedy="Call model.generate with nobody_sampler.runtimes.transformers.generate_kwargs.",
             )
-        self._torch = require("torch", "transformers")
         self._model = model
         self._tokenizer = tokenizer
+        self._cache = TransformersCache(model)
         self.vocabulary = model_vocabulary(model, tokenizer)
         self.context_size = context_size(model)
-        self.has_template = tokenizer.chat_template is not None
-        parameters = inspect.signature(model.forward).parameters
-        self._cache_name = "cache" if "cache" in parameters else "past_key_values"  # renamed within version 5
-        self._options = {"logits_to_keep": 1} if "logits_to_keep" in parameters else {}
-        self._cache: Any = None
-        self._cached: list[int] = []
+        self.is_precise = _is_precise(model)
+        self.template = None if tokenizer.chat_template is None else str(tokenizer.chat_template)
+        self._unknown_id = tokenizer.unk_token_id
+        self._opening = []  # a template writes its own
+        if self.template is None:
+            probe = tokenizer("a", return_special_tokens_mask=True)
+            self._opening = probe["input_ids"][: [*probe["special_tokens_mask"], 0].index(0)]
 
     @classmethod
     def load(cls, name: str, **options: Any) -> Self:
@@ -62,38 +68,31 @@ class TransformersModel(LanguageModel):
     def recommended_config(self) -> SamplerConfig | None:
         return recommended_config(self._model.generation_config.to_diff_dict(), "transformers")
 
-    def _render(self, messages: list[Message]) -> str:
-        return str(self._tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False))
-
-    def _tokenize(self, text: str, *, first: bool, special: bool) -> list[int]:
-        encoded = self._tokenizer(
-            text, add_special_tokens=first, split_special_tokens=not special, verbose=False
+    def suppressed(self, position: int) -> list[int]:
+        settings = self._model.generation_config
+        return id_list(settings.suppress_tokens) + id_list(
+            None if position else settings.begin_suppress_tokens
         )
+
+    def logits(self, tokens: list[int], count: int) -> NDArray[np.float32]:
+        return self._cache.logits(tokens, count)
+
+    def draft_room(self, length: int, wanted: int) -> int:
+        return self._cache.draft_room(length, wanted)
+
+    def _apply_template(self, messages: list[Message], options: Mapping[str, Any]) -> str:
+        apply = self._tokenizer.apply_chat_template
+        return str(apply(messages, add_generation_prompt=True, tokenize=False, **options))
+
+    def _added_ids(self) -> Iterable[int]:
+        return list(self._tokenizer.added_tokens_decoder)
+
+    def _tokenize(self, text: str) -> list[int]:
+        encoded = self._tokenizer(text, add_special_tokens=False, split_special_tokens=False, verbose=False)
         return list(encoded["input_ids"])
 
-    def _cached_tokens(self) -> list[int]:
-        return self._cached
 
-    def _evaluate(self, tokens: list[int], reusable: int) -> Any:
-        cache, stale = self._cache, len(self._cached) - reusable
-        self._cache, self._cached = None, []  # an interrupted forward pass leaves the cache half written
-        with self._torch.inference_mode():
-            if not reusable or cache is None or (stale and not _cropped(cache, stale)):
-                cache, reusable = None, 0
-            fresh = self._torch.tensor([tokens[reusable:]], device=self._model.device)
-            output = self._model(
-                input_ids=fresh, use_cache=True, **{self._cache_name: cache}, **self._options
-            )
-        self._cache, self._cached = output.get(self._cache_name), list(tokens)
-        return output.logits[0, -1].float().cpu().numpy()
-
-
-def _cropped(cache: Any, count: int) -> bool:
-    """Drop the last `count` tokens, which a recurrent state or a full sliding window cannot do."""
-    if not getattr(cache, "is_croppable", True):
-        return False
-    try:
-        cache.crop(-count)
-    except (AttributeError, RuntimeError, ValueError):
-        return False
-    return True
+def _is_precise(model: Any) -> bool:
+    torch = require("torch", "transformers")
+    is_rounded = getattr(model, "is_quantized", False) or torch.get_float32_matmul_precision() != "highest"
+    return not is_rounded and all(each.dtype in (torch.float32, torch.float64) for each in model.parameters())

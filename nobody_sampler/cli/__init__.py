@@ -8,6 +8,8 @@ from __future__ import annotations
 import io
 import sys
 from collections.abc import Sequence
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -15,7 +17,7 @@ from nobody_sampler.cli.check import check
 from nobody_sampler.cli.convert import convert
 from nobody_sampler.cli.explain import explain
 from nobody_sampler.cli.generate import generate
-from nobody_sampler.cli.output import report
+from nobody_sampler.cli.output import report, result
 from nobody_sampler.cli.presets import presets
 from nobody_sampler.errors import SamplerError
 
@@ -31,6 +33,21 @@ _app = typer.Typer(
 )
 for _command in (generate, check, explain, presets, convert):
     _app.command()(_command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        result(f"nobody-sampler {metadata.version('nobody-sampler')}")
+        raise typer.Exit
+
+
+@_app.callback()
+def _common_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

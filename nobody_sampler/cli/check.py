@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from nobody_sampler.cli.options import chosen_constraint, load_preset
 from nobody_sampler.cli.output import harmless, report, result
 from nobody_sampler.config import SamplerConfig
 from nobody_sampler.config.constraints import constraint_from_file
@@ -22,16 +24,27 @@ _NOUNS = {"json_schema": "JSON schema"}
 
 
 def check(
-    files: Annotated[list[str], typer.Argument(metavar="FILE", help="Files, or names of bundled ones.")],
+    files: Annotated[
+        list[str] | None, typer.Argument(metavar="[FILE]...", help="Files, or names of bundled ones.")
+    ] = None,
+    regex: Annotated[str | None, typer.Option(metavar="PATTERN", help="Check this pattern.")] = None,
+    json_schema: Annotated[str | None, typer.Option(metavar="FILE|JSON", help="Check this schema.")] = None,
     text: Annotated[
         str | None, typer.Option(metavar="T", help="Show where this text stops matching.")
     ] = None,
 ) -> None:
-    """Find faults in presets, schemas and grammars."""
+    """Find faults in presets, schemas, patterns and grammars."""
+    sources = [(file, partial(_load, file)) for file in files or ()]
+    if regex is not None:
+        sources.append(("--regex", partial(_given, None, regex)))
+    if json_schema is not None:
+        sources.append(("--json-schema", partial(_given, json_schema, None)))
+    if not sources:
+        raise typer.BadParameter("Give a FILE, --regex or --json-schema.")
     passed = True
-    for file in files:
+    for file, load in sources:
         try:
-            passed &= _check(file, text)
+            passed &= _check(file, *load(), text)
         except SamplerError as error:
             report(error if file in error.place else error.within(file=file))
             passed = False
@@ -39,8 +52,9 @@ def check(
         raise typer.Exit(1)
 
 
-def _check(file: str, text: str | None) -> bool:
-    loaded, warnings = _load(file)
+def _check(
+    file: str, loaded: SamplerConfig | Constraint, warnings: list[SamplerError], text: str | None
+) -> bool:
     constraint = loaded.constraint if isinstance(loaded, SamplerConfig) else loaded
     if text is not None and constraint is None:
         raise ConfigError(
@@ -62,6 +76,14 @@ def _check(file: str, text: str | None) -> bool:
     return text is None or constraint is None or _matches(file, constraint, text)
 
 
+def _given(
+    json_schema: str | None, regex: str | None
+) -> tuple[SamplerConfig | Constraint, list[SamplerError]]:
+    constraint = chosen_constraint(json_schema, regex, None)
+    assert constraint is not None
+    return constraint, []
+
+
 def _load(file: str) -> tuple[SamplerConfig | Constraint, list[SamplerError]]:
     path = Path(file)
     suffix = path.suffix.lower()
@@ -78,7 +100,7 @@ def _load(file: str) -> tuple[SamplerConfig | Constraint, list[SamplerError]]:
             return constraint_from_file(path), [doubt] if keys and not keys & _SCHEMA_KEYS else []
     if file in bundled_files("grammars").keys() - bundled_files("presets").keys():
         return Grammar.builtin(file), []
-    return SamplerConfig.load(file), []
+    return load_preset(file), []
 
 
 def _matches(file: str, constraint: Constraint, text: str) -> bool:

@@ -9,8 +9,8 @@ import typer
 
 from nobody_sampler.cli.output import remark, result
 from nobody_sampler.config import SamplerConfig
-from nobody_sampler.formats import export_settings, import_settings
-from nobody_sampler.formats.exporting import EXPORTERS
+from nobody_sampler.formats import import_settings
+from nobody_sampler.formats.exporting import EXPORTERS, exported
 from nobody_sampler.formats.importing import FORMATS
 
 
@@ -30,16 +30,23 @@ def convert(
     target: Annotated[
         str | None, typer.Option("--to", metavar="FORMAT", help=f"Write JSON for {', '.join(EXPORTERS)}.")
     ] = None,
+    tool_format: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="How the model calls a request's tools, such as hermes."),
+    ] = None,
 ) -> None:
     """Turn another program's settings into a preset, or back."""
     if target is not None and source is None:
         config = SamplerConfig.load(file)
     else:
-        config, notes, source = import_settings(file, source)
+        config, notes, source = import_settings(file, source, tool_format=tool_format)
         remark(f"Read as {source} settings.")
         for note in notes:
             remark(f"note: {note}")
     if target is None:
         result(config.to_yaml(), end="")
     else:
-        result(json.dumps(export_settings(config, target), indent=2, ensure_ascii=False))
+        data, differences = exported(config, target)
+        for note in differences:
+            remark(f"note: {note}")
+        result(json.dumps(data, indent=2, ensure_ascii=False))

@@ -23,6 +23,7 @@ def explain(
     prompt: options.Prompt,
     model: options.Model = options.DEFAULT_MODEL,
     preset: options.Preset = None,
+    changes: options.Changes = None,
     json_schema: options.SchemaFile = None,
     regex: options.Pattern = None,
     grammar: options.GrammarSource = None,
@@ -33,7 +34,7 @@ def explain(
     """Show what each step does to the model's next token."""
     constraint = options.chosen_constraint(json_schema, regex, grammar)
     message = options.message(prompt)
-    chat = options.open_chat(model, preset, system, constraint=constraint, seed=seed)
+    chat = options.open_chat(model, preset, changes, system, constraint=constraint, seed=seed)
     draw(chat.explain(message, leading=top), Console())
 
 
@@ -48,9 +49,11 @@ def draw(reports: Sequence[StepReport], console: Console) -> None:
                 "picks from the tokens above" if report is reports[-1] else "no change to the tokens above"
             )
             console.print(heading, Text(verdict, "dim"), sep="  ")
-            continue
-        console.print(heading, Text(_summary(before, report), "dim"), sep="  ")
-        console.print(_bars(report), width=min(console.width, _WIDEST))
+        else:
+            console.print(heading, Text(_summary(before, report), "dim"), sep="  ")
+            console.print(_bars(report), width=min(console.width, _WIDEST))
+        if report.note:
+            console.print(Text(report.note, "italic"))
 
 
 def _summary(before: StepReport | None, report: StepReport) -> str:
@@ -62,18 +65,20 @@ def _summary(before: StepReport | None, report: StepReport) -> str:
 
 def _bars(report: StepReport) -> Table:
     token_column = Column(width=_TOKEN_WIDTH, no_wrap=True, justify="right")
+    # The gaps are in the columns, since rich's releases disagree on whether padding is part of a width.
     table = Table.grid(
-        token_column, Column(width=6, justify="right"), Column(ratio=1), padding=(0, 1), expand=True
+        token_column, Column(width=7, justify="right"), Column(width=1), Column(ratio=1), expand=True
     )
     for token in report.leading:
         table.add_row(
             Text(repr(token.text)),
             Text(_percent(token.probability)),
+            "",
             Bar(1, 0, token.probability, color="cyan"),
         )
     if (others := report.survivors - len(report.leading)) > 0:
         rest = max(0.0, 1 - sum(token.probability for token in report.leading))
-        table.add_row(Text(f"{others:,} more"), Text(_percent(rest)), Bar(1, 0, rest), style="dim")
+        table.add_row(Text(f"{others:,} more"), Text(_percent(rest)), "", Bar(1, 0, rest), style="dim")
     return table
 
 

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+import json
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
+from rich.console import Console
 
 from nobody_sampler.cli import options
 from nobody_sampler.cli.output import remark, result
+from nobody_sampler.cli.trace import stream, trace
+from nobody_sampler.config.documents import read_json
+from nobody_sampler.constraints import ToolCalls
+from nobody_sampler.constraints.tools.definitions import openai_tools
+from nobody_sampler.errors import BudgetWarning, SamplerError
+from nobody_sampler.files import read_text
+from nobody_sampler.limits import DEFAULT_LIMITS
+from nobody_sampler.runtimes.answers import describe_altered
 
 _DEFAULT_MAX_TOKENS = 512  # a small model that loops would otherwise fill its whole context
 
@@ -16,9 +29,21 @@ def generate(
     prompt: options.Prompt,
     model: options.Model = options.DEFAULT_MODEL,
     preset: options.Preset = None,
+    changes: options.Changes = None,
     json_schema: options.SchemaFile = None,
     regex: options.Pattern = None,
     grammar: options.GrammarSource = None,
+    tools_file: Annotated[
+        Path | None,
+        typer.Option("--tools", metavar="FILE", help="Let the model call the tools in this JSON list."),
+    ] = None,
+    tool_choice: Annotated[
+        str, typer.Option(metavar="CHOICE", help="auto, required, none, or the name of the tool to call.")
+    ] = "auto",
+    tool_format: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="How the model writes a call, if its template does not show that."),
+    ] = None,
     max_tokens: Annotated[
         int | None,
         typer.Option(
@@ -27,25 +52,48 @@ def generate(
     ] = None,
     seed: options.Seed = None,
     system: options.System = None,
+    traced: Annotated[
+        bool, typer.Option("--trace", help="Show each token's probability, and which tokens were steered.")
+    ] = False,
 ) -> None:
     """Answer a prompt with a local model."""
     constraint = options.chosen_constraint(json_schema, regex, grammar)
+    listed = [] if tools_file is None else _read_tools(tools_file)
+    tools = ToolCalls(listed, tool_format) if listed and tool_format else listed
     message = options.message(prompt)
-    chat = options.open_chat(model, preset, system, constraint=constraint, max_tokens=max_tokens, seed=seed)
+    chat = options.open_chat(
+        model, preset, changes, system, constraint=constraint, max_tokens=max_tokens, seed=seed
+    )
     if chat.sampler_config.max_tokens is None:
         chat.set_sampler_config(chat.sampler_config.replace(max_tokens=_DEFAULT_MAX_TOKENS))
-    reply = chat.ask(message)
-    for piece in reply:
-        result(piece, end="")
-    result("", end="" if reply.text.endswith("\n") else "\n")
+    reply = chat.ask(message, tools=tools, tool_choice=tool_choice, logprobs=1 if traced else None)
+    if traced:
+        trace(reply, Console())
+    else:
+        stream(reply)
+    with warnings.catch_warnings(action="ignore", category=BudgetWarning):  # it is said below
+        for call in reply.tool_calls:
+            result(json.dumps(asdict(call), ensure_ascii=False))
 
     if reply.context_full:
-        limit, remedy = "the model's context", "Shorten the prompt"
+        why, remedy = "to fit the model's context", "Shorten the prompt for more room."
     else:
-        limit, remedy = f"{chat.sampler_config.max_tokens} tokens", "Raise --max-tokens"
+        why, remedy = f"to fit {chat.sampler_config.max_tokens} tokens", "Raise --max-tokens for more room."
+    if chat.sampler_config.stop_loops:
+        why = f"to end a loop, or {why}"
     if reply.finish_reason == "closed":
-        remark(
-            f"The answer was closed to fit {limit}: it is valid, but may say less. {remedy} for more room."
-        )
+        remark(f"The answer was closed {why}: it is valid, but may say less. {remedy}")
     elif reply.finish_reason == "length":
-        remark(f"The answer was cut off to fit {limit}. {remedy} for more room.")
+        remark(f"The answer was cut off {why}. {remedy}")
+    if altered := reply.altered:
+        remark(describe_altered(altered))
+
+
+def _read_tools(path: Path) -> list[dict[str, Any]]:
+    """A list of tools, or an object that has one under "tools", as a request and MCP's listing do."""
+    text = read_text(path, DEFAULT_LIMITS)
+    try:
+        data = read_json(text)
+        return openai_tools(data.get("tools", [data]) if isinstance(data, dict) else data)
+    except SamplerError as error:
+        raise error.within(file=str(path)) from None

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import os
+import shlex
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from nobody_sampler.chat import Chat
+from nobody_sampler.cli.changes import with_changes
 from nobody_sampler.cli.output import remark
 from nobody_sampler.config import SamplerConfig
 from nobody_sampler.config.constraints import constraint_from_file
-from nobody_sampler.constraints import Constraint, Grammar, Regex
+from nobody_sampler.constraints import Constraint, Grammar, JsonSchema, Regex
+from nobody_sampler.errors import SamplerError
 from nobody_sampler.extras import require
+from nobody_sampler.formats import import_settings
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -28,7 +33,15 @@ Preset = Annotated[
 ]
 System = Annotated[str | None, typer.Option(metavar="TEXT", help="A system prompt.")]
 SchemaFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Answer in JSON that fits this schema.")
+    str | None, typer.Option(metavar="FILE|JSON", help="Answer in JSON that fits this schema.")
+]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="Change or add a step, as in temperature=0.5 or dry.base=2. It can be repeated.",
+    ),
 ]
 Pattern = Annotated[
     str | None, typer.Option(metavar="PATTERN", help="Answer with a full match of this regex.")
@@ -44,22 +57,47 @@ def message(prompt: str) -> str:
     return sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape") if prompt == "-" else prompt
 
 
-def chosen_constraint(json_schema: Path | None, regex: str | None, grammar: str | None) -> Constraint | None:
+def chosen_constraint(json_schema: str | None, regex: str | None, grammar: str | None) -> Constraint | None:
     if sum(option is not None for option in (json_schema, regex, grammar)) > 1:
         raise typer.BadParameter("Give only one of --json-schema, --regex and --grammar.")
     if regex is not None:
         return Regex(regex)
+    if (
+        json_schema is not None
+        and json_schema.lstrip(" \n'").startswith("{")
+        and not os.path.isfile(json_schema)
+    ):
+        try:
+            return JsonSchema(json_schema)
+        except SamplerError as error:
+            raise error.within("--json-schema") from None
     if grammar is None:
-        return None if json_schema is None else constraint_from_file(json_schema, "json_schema")
+        return None if json_schema is None else constraint_from_file(Path(json_schema), "json_schema")
     if grammar.isidentifier() and not Path(grammar).is_file():
         return Grammar.builtin(grammar)
     return constraint_from_file(Path(grammar), "grammar")
 
 
-def open_chat(model: str, preset: str | None, system: str | None, **fields: Any) -> Chat:
+def load_preset(source: str) -> SamplerConfig:
+    """A preset, or an error that points to `convert` if the file is another program's."""
+    try:
+        return SamplerConfig.load(source)
+    except SamplerError as error:
+        with suppress(SamplerError):
+            config, _, format = import_settings(os.path.expanduser(source))
+            if config.steps or format != "webui":  # any YAML passes for webui's
+                command = f"nobody-sampler convert {shlex.quote(source)} > preset.yaml"
+                error.remedy += f"\nThis looks like {format} settings. To make a preset of them: {command}"
+        raise
+
+
+def open_chat(
+    model: str, preset: str | None, changes: list[str] | None, system: str | None, **fields: Any
+) -> Chat:
     """Load the model. Those of the config's `fields` that are not `None` replace the preset's."""
     given = {name: value for name, value in fields.items() if value is not None}
-    config = SamplerConfig.load(preset or "default").replace(**given)  # fail before a long download
+    # Fail before a long download.
+    config = with_changes(load_preset(preset or "default").replace(**given), changes or ())
     if Path(model).exists() or model.endswith(".gguf"):
         remark(f"Loading {model}")
     else:
@@ -69,7 +107,11 @@ def open_chat(model: str, preset: str | None, system: str | None, **fields: Any)
     if not preset:
         if "constraint" in given:
             given["stop_strings"] = ()  # the model's own, which a constraint does not allow
-        chat.set_sampler_config(chat.sampler_config.replace(**given))
+        chat.set_sampler_config(with_changes(chat.sampler_config.replace(**given), changes or ()))
+    named = {change.partition("=")[0].partition(".")[0] for change in changes or ()}
+    for finding in chat.sampler_config.lint():
+        if finding.code == "no_effect" and finding.place.partition(".")[2] in named:
+            remark(f"warning: {finding.message}")
     return chat
 
 

@@ -1,7 +1,6 @@
 """Declaring a sampler: the builder, the config and its saved forms, presets and flat parameters."""
 
-from nobody_sampler.config.builder import SamplerBuilder, SamplerLike, as_config, build_sampler
-from nobody_sampler.config.config import SamplerConfig
+from nobody_sampler.config.config import SamplerBuilder, SamplerConfig, SamplerLike, as_config, build_sampler
 from nobody_sampler.config.flat import LlamaCppParams, SamplingParams
 from nobody_sampler.config.lint import Finding
 from nobody_sampler.config.preset_files import bundled_presets

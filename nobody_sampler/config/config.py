@@ -5,11 +5,15 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from pydantic import ConfigDict, Field, SkipValidation, model_serializer, model_validator
 
+from nobody_sampler.config.builder import BuilderMethods
 from nobody_sampler.config.documents import check_data, read_json, read_yaml, write_yaml
+from nobody_sampler.config.finished import Uncallable
 from nobody_sampler.config.lint import Finding, findings
 from nobody_sampler.config.preset_files import FORMAT_VERSION, PresetReader
 from nobody_sampler.constraints import Constraint
@@ -18,17 +22,25 @@ from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.sampling import SamplerChain
 from nobody_sampler.sampling.options import ChainOptions, Part, as_data, check_addition
 from nobody_sampler.steps import Dist, LogitsProcessor, ShiftStep, Step, Terminal
-from nobody_sampler.steps.catalogue import SHIFT_STEPS
+from nobody_sampler.steps.catalogue import KINDS, as_step, kind_of
 from nobody_sampler.steps.model import FinishedError, shown
 from nobody_sampler.steps.processors import name_of
 from nobody_sampler.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from nobody_sampler.config.builder import SamplerBuilder
-
     AnyShiftStep = ShiftStep | LogitsProcessor
 else:
     AnyShiftStep = Any  # a processor is any object with `process`, which `_check_parts` sees to
+
+
+def _identity(part: Part) -> object:
+    """A registered step is a value, whose parameters need not be hashable. Any other processor is itself."""
+    if isinstance(part, Constraint) or type(part) in KINDS:
+        return part
+    if kind_of(part) is not None:
+        with suppress(ConfigError):
+            return type(part), json.dumps(cast(Step, as_step(part)).to_data(), sort_keys=True)
+    return part if isinstance(part, Step) else id(part)
 
 
 class SamplerConfig(ChainOptions):
@@ -80,8 +92,6 @@ class SamplerConfig(ChainOptions):
     if not TYPE_CHECKING:  # so that a type checker still knows which attributes there are
 
         def __getattr__(self, name: str) -> Any:
-            from nobody_sampler.config.builder import SamplerBuilder
-
             if not name.startswith("_") and hasattr(SamplerBuilder, name):
                 raise FinishedError(
                     f"The terminal {self.terminal.name} has finished this sampler, so {name} cannot follow.",
@@ -94,8 +104,7 @@ class SamplerConfig(ChainOptions):
         return [*([] if self.constraint is None else [self.constraint]), *self.steps, self.terminal]
 
     def _key(self) -> tuple[object, ...]:
-        parts = (part if isinstance(part, Step | Constraint) else id(part) for part in self._parts())
-        return (self.seed, self.max_tokens, self.stop_token_ids, self.stop_strings, *parts)
+        return (*(getattr(self, name) for name in ChainOptions.model_fields), *map(_identity, self._parts()))
 
     def __eq__(self, other: object) -> bool:
         return self._key() == other._key() if isinstance(other, SamplerConfig) else NotImplemented
@@ -125,8 +134,6 @@ class SamplerConfig(ChainOptions):
 
     def to_builder(self) -> SamplerBuilder:
         """A builder that goes on from here. `build()` keeps this terminal; `dist()` and its like do not."""
-        from nobody_sampler.config.builder import SamplerBuilder  # which makes configs, so it imports this
-
         return SamplerBuilder(self)
 
     @classmethod
@@ -153,13 +160,13 @@ class SamplerConfig(ChainOptions):
     def to_dict(self) -> dict[str, Any]:
         """The preset as JSON data, from which `from_dict` makes an equal config."""
         for index, step in enumerate(self.steps):
-            if type(step) not in SHIFT_STEPS:
+            if kind_of(step) is None:
                 raise ConfigError(
                     f"{name_of(step)} is a custom processor, and a preset holds data, not code.",
                     place=f"steps[{index}]",
-                    remedy="Save the config without it. After loading, add it with to_builder().step(...).",
+                    remedy="Call register_step on its class, or save the config without it.",
                 )
-        return {"version": FORMAT_VERSION} | as_data(self, self._parts())
+        return {"version": FORMAT_VERSION} | as_data(self, (as_step(part) or part for part in self._parts()))
 
     def to_json(self) -> str:
         """The preset as JSON text."""
@@ -168,3 +175,32 @@ class SamplerConfig(ChainOptions):
     def to_yaml(self) -> str:
         """The preset as YAML text."""
         return write_yaml(self.to_dict())
+
+
+for _name in SamplerConfig.model_fields.keys() & vars(BuilderMethods).keys():
+    setattr(SamplerConfig, _name, Uncallable(_name))
+
+
+@dataclass(frozen=True)
+class SamplerBuilder(BuilderMethods[SamplerConfig]):
+    """An unfinished sampler. It is immutable: a shift step returns a new builder, and a terminal the config.
+
+    Each step's class in `nobody_sampler.steps` gives its exact rule.
+    """
+
+    _draft: SamplerConfig = field(default_factory=SamplerConfig)
+
+
+SamplerLike = SamplerConfig | SamplerBuilder | str | os.PathLike[str]
+
+
+def build_sampler() -> SamplerBuilder:
+    """An empty builder: `build_sampler().top_k(40).temperature(0.8).dist()`."""
+    return SamplerBuilder()
+
+
+def as_config(sampler: SamplerLike) -> SamplerConfig:
+    """The config that a config, a builder, a bundled preset's name or a path stands for."""
+    if isinstance(sampler, SamplerBuilder):
+        return sampler.build()
+    return sampler if isinstance(sampler, SamplerConfig) else SamplerConfig.load(sampler)

@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from nobody_sampler.config.documents import located
-from nobody_sampler.constraints import Choice, Constraint, Grammar, JsonSchema, Regex
+from nobody_sampler.constraints import (
+    AnyOf,
+    Choice,
+    Concat,
+    Constraint,
+    FreeText,
+    Grammar,
+    JsonSchema,
+    Named,
+    Regex,
+    Repeat,
+    Token,
+    ToolCalls,
+    compiling,
+    structural_tag,
+)
 from nobody_sampler.errors import ConfigError, SamplerError
 from nobody_sampler.files import read_text
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.steps.model import shown, unknown_name
 
-_SCHEMA_OPTIONS = ("key_order", "whitespace", "extra_keys", "max_digits", "after")
+_SCHEMA_OPTIONS = ("key_order", "whitespace", "extra_keys", "max_digits", "dialect", "after")
 OPTIONS = {
     "json_schema": _SCHEMA_OPTIONS,
     "regex": ("after",),
@@ -21,6 +37,14 @@ OPTIONS = {
     "choice": ("after",),
     "builtin": ("after",),
     "file": (*_SCHEMA_OPTIONS, "start"),
+    "concat": ("after",),
+    "any_of": ("after",),
+    "repeat": ("min", "max", "separator", "after"),
+    "free_text": ("after",),
+    "named": ("part", "after"),
+    "token": ("after",),
+    "structural_tag": ("after",),
+    "tool_calls": ("format", "choice", "parallel", "answer"),
 }
 _MAKERS: dict[str, Callable[..., Constraint]] = {
     "json_schema": JsonSchema,
@@ -28,7 +52,16 @@ _MAKERS: dict[str, Callable[..., Constraint]] = {
     "grammar": Grammar,
     "choice": Choice,
     "builtin": Grammar.builtin,
+    "concat": lambda parts, **options: Concat(*parts, **options),
+    "any_of": lambda parts, **options: AnyOf(*parts, **options),
+    "repeat": Repeat,
+    "free_text": lambda excluding, **options: FreeText(() if excluding is None else excluding, **options),
+    "named": Named,
+    "token": Token,
+    "structural_tag": structural_tag,
+    "tool_calls": ToolCalls,
 }
+_EVERY_KEY = dict.fromkeys([*OPTIONS, *(option for options in OPTIONS.values() for option in options)])
 _FILE_KINDS = {".json": "json_schema", ".lark": "grammar", ".gbnf": "grammar"}
 
 
@@ -61,31 +94,63 @@ def constraint_from_file(
 
 def constraint_from_data(data: object, folder: Path | None, limits: Limits) -> Constraint:
     """A preset's `constraint`. `file:` is relative to `folder`, and is refused without one."""
+    with compiling(limits, "constraint"):
+        return _constraint(data, "constraint", folder, limits)
+
+
+def _constraint(data: object, outer: str, folder: Path | None, limits: Limits) -> Constraint:
     remedy = f"Give exactly one of {', '.join(OPTIONS)}, with its options beside it."
     if not isinstance(data, Mapping):
-        raise ConfigError(f"{shown(data)} is not a constraint.", place="constraint", remedy=remedy)
-    every_key = dict.fromkeys([*OPTIONS, *(option for options in OPTIONS.values() for option in options)])
+        raise ConfigError(f"{shown(data)} is not a constraint.", place=outer, remedy=remedy)
     for key in data:
-        if key not in every_key:
-            raise unknown_name(key, every_key, "constraint or option", f"constraint.{key}")
-    kinds = [key for key in data if key in OPTIONS]
+        if key not in _EVERY_KEY:
+            raise unknown_name(key, _EVERY_KEY, "constraint or option", f"{outer}.{key}")
+    kinds = [key for key in data if key in OPTIONS and not (key == "choice" and "tool_calls" in data)]
     if len(kinds) != 1:
         cause = f"This names {' and '.join(kinds) or 'no constraint'}."
-        raise ConfigError(cause, place=".".join(["constraint", *kinds[1:2]]), remedy=remedy)
+        raise ConfigError(cause, place=".".join([outer, *kinds[1:2]]), remedy=remedy)
     (kind,) = kinds
-    source, place = data[kind], f"constraint.{kind}"
-    options = {key: value for key, value in data.items() if key != kind}
-    _check_options(kind, options, "constraint.")
+    place = f"{outer}.{kind}"
+    _check_options(kind, {key: value for key, value in data.items() if key != kind}, f"{outer}.")
+    if kind == "named" and "part" not in data:
+        raise ConfigError(
+            "This name has no part.", place=place, remedy="Give the constraint beside it, as part."
+        )
+    if kind == "tool_calls" and "format" not in data:
+        remedy = "Give it beside them, as in format: hermes."
+        raise ConfigError("These tools have no format.", place=place, remedy=remedy)
+    options = {key: _with_parts(key, value, f"{outer}.{key}", folder, limits) for key, value in data.items()}
+    source = options.pop(kind)
     path = file_beside(source, folder, place) if kind == "file" else None
     try:
         if path is not None:
             return constraint_from_file(path, limits=limits, **options)
         return _MAKERS[kind](source, limits=limits, **options)
     except SamplerError as error:
-        if error.place.partition("[")[0] in data:  # it already names one of these keys
-            error.place = f"constraint.{error.place}"
+        if kind == "tool_calls" and error.place.startswith("tools"):
+            error.place = kind + error.place.removeprefix("tools")
+        if re.split(r"[.\[]", error.place)[0] in data:  # it already names one of these keys
+            error.place = f"{outer}.{error.place}"
             raise
         raise error.within(place) from None
+
+
+def _with_parts(key: str, value: Any, place: str, folder: Path | None, limits: Limits) -> Any:
+    """The value of a key, with the constraints in it built."""
+    if key in ("concat", "any_of"):
+        if not isinstance(value, list | tuple):
+            raise ConfigError(f"{shown(value)} is not a list of parts.", place=place, remedy="Put it in [ ].")
+        return [
+            _with_parts("part", part, f"{place}[{index}]", folder, limits) for index, part in enumerate(value)
+        ]
+    if key == "answer" and value is not None:
+        return _constraint(value, place, folder, limits)
+    if key not in ("repeat", "separator", "part") or isinstance(value, str):
+        return value
+    if not isinstance(value, Mapping):
+        remedy = "Put a text in quotes, or give a constraint, as in {regex: '[0-9]+'}."
+        raise ConfigError(f"{shown(value)} cannot be a part.", place=place, remedy=remedy)
+    return _constraint(value, place, folder, limits)
 
 
 def file_beside(name: object, folder: Path | None, place: str) -> Path:

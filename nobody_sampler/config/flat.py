@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, field_validator
 
 from nobody_sampler import steps
 from nobody_sampler.config.config import SamplerConfig
+from nobody_sampler.config.stages import (
+    BEFORE_ANY_LIST,
+    LLAMA_NAMES,
+    LLAMA_ORDER,
+    STAGES,
+    TERMINALS,
+    Settings,
+    llama_order,
+)
 from nobody_sampler.steps.biases import Biases
 from nobody_sampler.steps.dry import DEFAULT_BREAKERS, BreakerList
 from nobody_sampler.steps.model import (
@@ -27,10 +35,6 @@ from nobody_sampler.steps.model import (
 )
 
 _AtMostOne = Annotated[Number, Field(le=1)]
-
-
-def _acting(chain: Iterable[steps.ShiftStep]) -> tuple[steps.ShiftStep, ...]:
-    return tuple(step for step in chain if not step.is_off)
 
 
 class SamplingParams(Model):
@@ -100,7 +104,7 @@ class SamplingParams(Model):
                 steps.TopP(top_p=min(self.top_p, 1)),
             ]
         return SamplerConfig(
-            steps=_acting(chain),
+            steps=[step for step in chain if not step.is_off],
             terminal=steps.Greedy() if self.is_greedy else steps.Dist(),
             seed=self.seed,
             max_tokens=self.max_tokens,
@@ -122,13 +126,7 @@ SAMPLER_LETTERS = {
     "a": "adaptive_p",
 }
 _SAMPLERS = (*SAMPLER_LETTERS.values(), "logit_bias")
-_SPELLINGS = {name.replace("_", ""): name for name in _SAMPLERS} | {
-    "nucleus": "top_p",
-    "temp": "temperature",
-    "typ": "typ_p",
-    "typical": "typ_p",
-    "typicalp": "typ_p",
-}
+_SPELLINGS = {name.replace("_", ""): name for name in _SAMPLERS} | LLAMA_NAMES
 RANDOM_SEED = 2**32 - 1  # llama.cpp's spelling, beside -1
 
 
@@ -149,7 +147,7 @@ class LlamaCppParams(Model):
     }
 
     samplers: Annotated[tuple[str, ...], Field(min_length=1)] = Field(
-        default=tuple(SAMPLER_LETTERS[letter] for letter in "edskypmxt"),
+        default=LLAMA_ORDER,
         description="The steps in order: a list of names, names joined by ';', or letters as in 'edskypmxt'.",
     )
     temp: Number = Field(default=0.8, description="0 or less keeps only the best token.")
@@ -209,52 +207,21 @@ class LlamaCppParams(Model):
 
     def to_config(self) -> SamplerConfig:
         """The chain that llama.cpp runs for these parameters, without the steps that are off."""
-        chain: list[steps.ShiftStep] = [steps.IgnoreEos()] if self.ignore_eos else []
-        chain.append(steps.LogitBias(biases=self.logit_bias))
-        terminal: steps.Terminal = steps.Dist()
-        if self.mirostat:
-            chain.append(steps.Temperature(temperature=max(self.temp, 0)))
-            version = steps.MirostatV1 if self.mirostat == 1 else steps.MirostatV2
-            terminal = version(tau=self.mirostat_tau, eta=self.mirostat_eta)
-        else:
-            listable = self._listable_steps()
-            chain += [listable[name] for name in self.samplers if name in listable]
-            if "adaptive_p" in self.samplers:
-                terminal = steps.AdaptiveP(
-                    target=self.adaptive_target, decay=min(max(self.adaptive_decay, 0), 0.99)
-                )
-        seed = None if self.seed in (-1, RANDOM_SEED) else self.seed
-        return SamplerConfig(steps=_acting(chain), terminal=terminal, seed=seed)
-
-    def _listable_steps(self) -> dict[str, steps.ShiftStep]:
-        min_keep, temperature = max(self.min_keep, 1), max(self.temp, 0)
-        dynamic = steps.DynamicTemperature(
-            temperature=temperature, delta=max(self.dynatemp_range, 0), exponent=self.dynatemp_exponent
+        values = {theirs: getattr(self, ours) for theirs, ours in self.aliases.items()} | dict(self)
+        settings = Settings.model_validate(values | {"logit_bias": []})
+        settings.penalty_window, settings.dry_window = (
+            max(self.penalty_last_n, 0),
+            max(self.dry_penalty_last_n, -1),
         )
-        return {
-            "penalties": steps.Penalties(
-                penalty_repeat=self.penalty_repeat,
-                penalty_last_n=max(self.penalty_last_n, 0),
-                penalty_freq=self.penalty_freq,
-                penalty_present=self.penalty_present,
-            ),
-            "dry": steps.Dry(
-                multiplier=self.dry_multiplier if self.dry_base >= 1 else 0,
-                base=max(self.dry_base, 1),
-                allowed_length=self.dry_allowed_length,
-                penalty_last_n=max(self.dry_penalty_last_n, -1),
-                seq_breakers=self.dry_sequence_breakers,
-            ),
-            "top_n_sigma": steps.TopNSigma(n=max(self.top_n_sigma, 0)),
-            "top_k": steps.TopK(top_k=max(self.top_k, 0)),
-            "typ_p": steps.TypicalP(typ_p=min(self.typ_p, 1), min_keep=min_keep),
-            "top_p": steps.TopP(top_p=min(self.top_p, 1), min_keep=min_keep),
-            "min_p": steps.MinP(min_p=max(self.min_p, 0), min_keep=min_keep),
-            "xtc": steps.Xtc(
-                xtc_probability=max(self.xtc_probability, 0),
-                xtc_threshold=self.xtc_threshold,
-                min_keep=min_keep,
-            ),
-            "temperature": dynamic if dynamic.delta else steps.Temperature(temperature=temperature),
-            "infill": steps.Infill(),
-        }
+        settings.dry_multiplier *= self.dry_base >= 1
+        as_given = {"logit_bias": self.logit_bias, "dry_breakers": self.dry_sequence_breakers}
+        settings = settings.model_copy(update=as_given | {"order": self.samplers})
+        listed = llama_order([name for name in self.samplers if name != "logit_bias"], settings)
+        running = [name for name in (*BEFORE_ANY_LIST, *listed) if STAGES[name].is_on(settings)]
+        # llama.cpp ends in adaptive_p whenever that is listed, even with a target that turns it off.
+        last = next((name for name in (*running, *listed[-1:]) if name in TERMINALS), None)
+        return SamplerConfig(
+            steps=[STAGES[name].make(settings) for name in running if name not in TERMINALS],
+            terminal=steps.Dist() if last is None else STAGES[last].make(settings),
+            seed=None if self.seed in (-1, RANDOM_SEED) else self.seed,
+        )

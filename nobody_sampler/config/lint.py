@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from nobody_sampler.config.stages import keeps_the_best
 from nobody_sampler.constraints import Constraint
 from nobody_sampler.steps import (
     AdaptiveP,
+    BanPhrases,
     Dry,
     DynamicTemperature,
     Greedy,
@@ -18,7 +20,6 @@ from nobody_sampler.steps import (
     Temperature,
     Terminal,
     TopK,
-    TypicalP,
     Xtc,
 )
 from nobody_sampler.steps.biases import BiasStep
@@ -82,21 +83,17 @@ def _leaves_one(step: object) -> bool:
     return isinstance(step, TopK) and step.top_k == 1
 
 
-def _keeps_the_best(step: object) -> bool:
-    is_gentle = isinstance(step, Filter) and not isinstance(step, Xtc | TypicalP)
-    return is_gentle or isinstance(step, Temperature | DynamicTemperature)
-
-
 def _why_idle(step: ShiftStep, before: Steps, after: Steps, terminal: Terminal) -> str | None:
     if step.is_off:
         return "its parameters switch it off"
-    if not isinstance(step, BiasStep | NoRepeatNgram) and (narrow := next(filter(_leaves_one, before), None)):
+    is_ban = isinstance(step, BiasStep | BanPhrases | NoRepeatNgram)
+    if not is_ban and (narrow := next(filter(_leaves_one, before), None)):
         return f"{narrow} has left only one token"
     if isinstance(step, TopK):
         for earlier in before:
             if isinstance(earlier, TopK) and earlier.top_k <= step.top_k:
                 return f"{earlier} has already kept no more than that"
-    if isinstance(terminal, Greedy) and all(map(_keeps_the_best, (step, *after))):
+    if isinstance(terminal, Greedy) and all(map(keeps_the_best, (step, *after))):
         return "greedy takes the best token, and this step never changes which that is"
     return None
 

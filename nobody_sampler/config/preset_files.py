@@ -1,4 +1,4 @@
-"""From a preset's text, data or file to the fields of a config, through `extends` and `adjust`."""
+"""From a preset's text, data or file to the fields of a config, through `extends`, `adjust` and `add`."""
 
 from __future__ import annotations
 
@@ -10,13 +10,23 @@ from typing import Any
 
 from nobody_sampler.config.constraints import constraint_from_data, file_beside
 from nobody_sampler.config.documents import located, read_json, read_yaml
-from nobody_sampler.errors import ConfigError, LimitError, SamplerError
+from nobody_sampler.config.lengths import check_breakers, check_length
+from nobody_sampler.config.usual_order import with_step
+from nobody_sampler.errors import ConfigError, SamplerError
 from nobody_sampler.files import bundled_files, read_text
 from nobody_sampler.limits import Limits
 from nobody_sampler.sampling.options import ChainOptions
-from nobody_sampler.steps import Step
-from nobody_sampler.steps.catalogue import built_step, step_from_data, step_kind
-from nobody_sampler.steps.model import shown, unknown_name
+from nobody_sampler.steps import Step, Terminal
+from nobody_sampler.steps.catalogue import (
+    SHIFT_STEPS,
+    TERMINALS,
+    as_step,
+    built_step,
+    kind_of,
+    step_from_data,
+    step_kind,
+)
+from nobody_sampler.steps.model import shown, unknown_name, unquoted, with_numbers
 
 FORMAT_VERSION = 1
 KEYS = (
@@ -24,6 +34,7 @@ KEYS = (
     "description",
     "extends",
     "adjust",
+    "add",
     "steps",
     "terminal",
     *ChainOptions.model_fields,
@@ -31,7 +42,6 @@ KEYS = (
 )
 
 _MOST_ANCESTORS = 32
-_MOST_STEPS = 1000  # each runs for every token, so a stranger's preset must not hold millions
 
 Fields = dict[str, Any]
 
@@ -109,14 +119,24 @@ class PresetReader:
         _check_heading(data)
         fields = self._inherited(data["extends"]) if data.get("extends") is not None else {}
         if "steps" in data:
-            fields["steps"] = _steps(data["steps"])
+            fields["steps"] = _steps(data["steps"], "steps")
         if "terminal" in data:
             fields["terminal"] = _terminal(data["terminal"])
         if data.get("adjust") is not None:
             fields |= adjusted(fields, data["adjust"])
-        fields |= {key: data[key] for key in ChainOptions.model_fields if key in data}
+        for index, step in enumerate(_steps(data.get("add"), "add")):
+            fields["steps"] = with_step(fields.get("steps", ()), _shift_step(step, index), f"add[{index}]")
+        check_length(fields.get("steps"), "steps", "add")
+        check_breakers(fields.get("steps", ()), "steps")
+        for key in ("stop_token_ids", "stop_strings"):
+            check_length(data.get(key), key, key)
+        fields |= with_numbers(
+            ChainOptions, {key: data[key] for key in ChainOptions.model_fields if key in data}
+        )
         if "constraint" in data:
             written = data["constraint"]
+            if isinstance(written, Mapping) and "max_digits" in written:
+                written = {**written, "max_digits": unquoted(written["max_digits"])}
             fields["constraint"] = (
                 None if written is None else constraint_from_data(written, self._folder, self.limits)
             )
@@ -149,8 +169,8 @@ def _as_inner(error: SamplerError) -> SamplerError:
 
 
 def _check_heading(data: Mapping[Any, Any]) -> None:
-    version = data.get("version", FORMAT_VERSION)
-    if type(version) is not int or version != FORMAT_VERSION:
+    version = unquoted(data.get("version", FORMAT_VERSION))
+    if type(version) not in (int, float) or version != FORMAT_VERSION:
         raise ConfigError(
             f"This release reads presets of version {FORMAT_VERSION}, not {shown(version)}.",
             place="version",
@@ -161,12 +181,12 @@ def _check_heading(data: Mapping[Any, Any]) -> None:
             error = unknown_name(key, KEYS, "key", str(key))
             try:
                 error.remedy = (
-                    f"{step_kind(key, '').name} is a step: list it under steps, or as the terminal."
+                    f"{step_kind(key, '').name} is a step: list it under steps or add, or as the terminal."
                 )
             except ConfigError:
                 raise error from None
             raise error
-    if not isinstance(data.get("description", ""), str):
+    if not isinstance(data.get("description"), str | None):
         raise ConfigError("The description is not text.", place="description", remedy="Put it in quotes.")
     if data.get("adjust") is not None and ("steps" in data or data.get("extends") is None):
         raise ConfigError(
@@ -176,24 +196,32 @@ def _check_heading(data: Mapping[Any, Any]) -> None:
         )
 
 
-def _steps(written: object) -> tuple[Step, ...]:
+def _steps(written: object, key: str) -> tuple[Step, ...]:
     if not isinstance(written, list | tuple | None):
         remedy = "Start each step with a dash, as in '- top_k: 40'."
-        raise ConfigError(f"{shown(written)} is not a list of steps.", place="steps", remedy=remedy)
-    if len(written or ()) > _MOST_STEPS:
-        raise LimitError(
-            f"A preset can have at most {_MOST_STEPS:,} steps.", place="steps", remedy="Merge some."
+        raise ConfigError(f"{shown(written)} is not a list of steps.", place=key, remedy=remedy)
+    check_length(written, "steps", key)
+    return tuple(
+        step_from_data(step, f"{key}[{index}]", SHIFT_STEPS) for index, step in enumerate(written or ())
+    )
+
+
+def _shift_step(step: Step, index: int) -> Step:
+    if isinstance(step, Terminal):
+        remedy = f"Write it outside the list: 'terminal: {step.name}'."
+        raise ConfigError(
+            f"{step.name} is a terminal, not a shift step.", place=f"add[{index}]", remedy=remedy
         )
-    return tuple(step_from_data(step, f"steps[{index}]") for index, step in enumerate(written or ()))
+    return step
 
 
-def _terminal(written: object) -> Step:
+def _terminal(written: object) -> Any:
     if isinstance(written, list | Mapping) and len(written) > 1:
         cause = f"A sampler has one terminal, and {shown(written)} is more than one."
         raise ConfigError(
             cause, place="terminal", remedy="Keep one, as in 'terminal: {mirostat_v2: {tau: 4}}'."
         )
-    return step_from_data("dist" if written is None else written, "terminal")
+    return step_from_data("dist" if written is None else written, "terminal", TERMINALS)
 
 
 def adjusted(fields: Fields, changes: object) -> Fields:
@@ -204,13 +232,17 @@ def adjusted(fields: Fields, changes: object) -> Fields:
     steps = [*fields.get("steps", ()), fields.get("terminal") or _terminal(None)]
     for name, written in changes.items():
         place = f"adjust.{name}"
-        kind = step_kind(name, place)
-        if kind not in map(type, steps):
+        kinds = [kind for step in steps if (kind := kind_of(step))]
+        kind = step_kind(name, place, kinds)
+        if kind not in kinds:
             raise ConfigError(
                 f"There is no {kind.name} to adjust.",
                 place=place,
-                remedy=f"The inherited steps are {', '.join(step.name for step in steps)}. To add one, write "
-                "them all out under steps.",
+                remedy=f"The inherited steps are {', '.join(kind.name for kind in kinds)}. To add one at its "
+                "usual place, list it under add.",
             )
-        steps = [built_step(kind, written, place, step) if type(step) is kind else step for step in steps]
+        steps = [
+            built_step(kind, written, place, as_step(step)) if kind_of(step) is kind else step
+            for step in steps
+        ]
     return {"steps": tuple(steps[:-1]), "terminal": steps[-1]}

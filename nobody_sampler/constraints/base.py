@@ -1,28 +1,53 @@
-"""What every kind of constraint shares: its identity, `after=`, matching a text, and compiling."""
+"""What every kind of constraint shares: its identity, `after=`, reading a text, and compiling."""
 
 from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
+from nobody_sampler.caches import PROCESS, Ceiling, intern
+from nobody_sampler.constraints.captures import captured, names_in, touched
+from nobody_sampler.constraints.compiled import CompiledConstraint
+from nobody_sampler.constraints.rules.expressions import Expression, Regular, Rule, Series
+from nobody_sampler.constraints.rules.nodes import Layout
+from nobody_sampler.constraints.rules.tracing import Span, spans
+from nobody_sampler.constraints.sharing import shared_fragment
 from nobody_sampler.errors import ConfigError, ConstraintError, UnsupportedError
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
-from nobody_sampler.masking.grammar import MaskGrammar
-from nobody_sampler.masking.guide import Guide
-from nobody_sampler.masking.marker import GAP_CHARACTERS, LONGEST_GAP, after_marker
-from nobody_sampler.masking.matcher import Matcher
-from nobody_sampler.masking.memo import SHARED, Ceiling
-from nobody_sampler.masking.reading import Mismatch, Reader
-from nobody_sampler.masking.work import Work
+from nobody_sampler.masking.automata import UntilMarker
+from nobody_sampler.masking.languages import CharSet, chars, repeat
+from nobody_sampler.masking.matching import Decision
+from nobody_sampler.masking.parsing import Fragment, Mismatch, TextReader
 from nobody_sampler.vocabulary import Vocabulary
+from nobody_sampler.work import Work, spend
 
+STEPS_PER_CONSTRAINT = 50
 _LONGEST_MARKER = 256
+_GAP_CHARACTERS, _LONGEST_GAP = " \t\r\n", 16
 
 # Constraints that are built and never compiled meet no vocabulary's limit.
-_ceiling = Ceiling(DEFAULT_LIMITS.max_cache_bytes, SHARED)
+_ceiling = Ceiling(DEFAULT_LIMITS.max_cache_bytes, PROCESS)
+_is_compiling = ContextVar("is_compiling", default=False)
+_kinds: dict[str, Callable[..., Constraint]] = {}  # for the operators, whose classes import this module
+
+
+@contextmanager
+def compiling(limits: Limits, place: str) -> Iterator[None]:
+    """All the constraints that are built inside share one allowance of work, as parts of one source."""
+    if _is_compiling.get():
+        yield
+        return
+    outer = _is_compiling.set(True)
+    try:
+        with Work(limits, "max_compile_steps", place):
+            yield
+    finally:
+        _is_compiling.reset(outer)
 
 
 class Constraint(ABC):
@@ -34,31 +59,61 @@ class Constraint(ABC):
     """
 
     kind: ClassVar[str]
+    _builds_late = False  # on first use, for one that is known to be valid and may never be used
+
+    def __init_subclass__(cls) -> None:
+        _kinds.setdefault(getattr(cls, "kind", ""), cls)
 
     def __init__(self, *, after: str | None = None, limits: Limits = DEFAULT_LIMITS) -> None:
         """A subclass sets its own attributes first: this builds the grammar and then freezes the object."""
-        if after is not None and not (
-            isinstance(after, str) and 0 < len(after) <= _LONGEST_MARKER and _is_writable(after)
-        ):
+        is_text = isinstance(after, str) and after.encode(errors="ignore").decode() == after
+        if after is not None and not (is_text and 0 < len(after) <= _LONGEST_MARKER):
             raise ConstraintError(
                 f"A marker must be text of 1 to {_LONGEST_MARKER} characters, not {after!r:.60}.",
                 place="after",
                 remedy='Pass the text that ends the free part, such as "</think>".',
             )
-        self.after = after
-        self.limits = limits
+        self.after, self.limits = after, limits
+        self._fragments = None if self._builds_late else self._built()
+
+    def _built(self) -> tuple[Fragment, Fragment]:
         _ceiling.enforce()
-        with Work(limits, "max_compile_steps", self.kind):
-            self._answer = self._build()
-        self._grammar = self._answer if after is None else after_marker(self._answer, after)
+        key, size = (type(self), self._identity, self.limits), self._source_size()
+        with compiling(self.limits, self.kind):
+            spend(STEPS_PER_CONSTRAINT)
+            whole = answer = shared_fragment(self, key, size, self._build)
+            if (marker := self.after) is not None:
+                whole = shared_fragment(
+                    self, (key, marker), size, lambda: Layout(Rule(_behind(marker, answer))).fragment()
+                )
+        return answer, whole
+
+    def _both_fragments(self) -> tuple[Fragment, Fragment]:
+        fragments = vars(self)["_fragments"] = self._fragments or self._built()
+        return fragments
+
+    @property
+    def _answer(self) -> Fragment:
+        """The rules for the text behind `after`."""
+        return self._both_fragments()[0]
+
+    @property
+    def _fragment(self) -> Fragment:
+        return self._both_fragments()[1]
 
     @abstractmethod
-    def _build(self) -> MaskGrammar:
+    def _build(self) -> Fragment:
         """Turn the source into rules, or raise a `ConstraintError`."""
 
     @abstractmethod
     def _source(self) -> Any:
         """The constructor's first argument, as JSON data."""
+
+    def _source_text(self) -> str:
+        return json.dumps(self._source())
+
+    def _source_size(self) -> int:
+        return len(self._identity[1])
 
     def _options(self) -> dict[str, Any]:
         """The subclass's own keyword arguments that are not at their defaults."""
@@ -72,14 +127,17 @@ class Constraint(ABC):
         return {self.kind: self._source(), **self._all_options()}
 
     @cached_property
-    def _identity(self) -> str:
-        return json.dumps(self.to_dict())
+    def _identity(self) -> tuple[str, str, str]:
+        return self.kind, self._source_text(), json.dumps(self._options())
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Constraint) and self._identity == other._identity
+        return isinstance(other, Constraint) and (self._identity, self.after) == (
+            other._identity,
+            other.after,
+        )
 
     def __hash__(self) -> int:
-        return hash(self._identity)
+        return hash((self._identity, self.after))
 
     def __repr__(self) -> str:
         source = repr(self._source())
@@ -88,7 +146,7 @@ class Constraint(ABC):
         return f"{type(self).__name__}({', '.join(arguments)})"
 
     def __setattr__(self, name: str, value: object) -> None:
-        if "_grammar" in self.__dict__:
+        if "_fragments" in self.__dict__:
             raise AttributeError(f"A {type(self).__name__} cannot be changed; build another.")
         super().__setattr__(name, value)
 
@@ -98,34 +156,67 @@ class Constraint(ABC):
     def __deepcopy__(self, memo: object) -> Constraint:
         return self
 
+    def __add__(self, other: Constraint | str) -> Constraint:
+        return _kinds["concat"](self, other) if isinstance(other, Constraint | str) else NotImplemented
+
+    def __radd__(self, other: str) -> Constraint:
+        return _kinds["concat"](other, self) if isinstance(other, str) else NotImplemented
+
+    def __or__(self, other: Constraint | str) -> Constraint:
+        return _kinds["any_of"](self, other) if isinstance(other, Constraint | str) else NotImplemented
+
+    def __ror__(self, other: str) -> Constraint:
+        return _kinds["any_of"](other, self) if isinstance(other, str) else NotImplemented
+
     def warnings(self) -> list[ConstraintError]:
         """What is valid in the source and probably not meant. They are returned, not raised."""
         return []
 
     def matches(self, text: str) -> bool:
         """Could this whole text be generated?"""
-        return self._read(self._grammar, text).matched
+        return self._read(self._fragment, text).matched
 
     def mismatch(self, text: str) -> Mismatch | None:
         """Where the text stops matching and what could come there; None if it matches."""
-        reader = self._read(self._grammar, text)
+        reader = self._read(self._fragment, text)
         return None if reader.matched else reader.mismatch()
 
-    def _read(self, grammar: MaskGrammar, text: str) -> Reader:
+    def _read(self, fragment: Fragment, text: str) -> TextReader:
+        self._check_readable(text)
+        return TextReader(fragment, text, self.limits)
+
+    def _can_read_text(self) -> bool:
+        return all(reference.spelling for reference in self._answer.references)
+
+    def _check_readable(self, text: str) -> None:
         _check_text(text)
-        if grammar.references:
-            raise UnsupportedError(
-                "A grammar that names tokens matches token ids, not text.",
-                place=str(grammar.references[0]),
-                remedy="Use compile(vocabulary).matcher() and accept the tokens.",
-            )
-        return Reader(grammar.start, text, self.limits)
+        for reference in self._answer.references:
+            if reference.spelling is None:
+                raise UnsupportedError(
+                    "A constraint that names tokens in this way matches token ids, not text.",
+                    place=str(reference),
+                    remedy="Use compile(vocabulary).matcher() and accept the tokens.",
+                )
+
+    def _check_match(self, answer: str) -> None:
+        """Raise if the text behind `after` is known not to match."""
+        if self._can_read_text() and not (reader := self._read(self._answer, answer)).matched:
+            mismatch = reader.mismatch()
+            expected = ", ".join([*mismatch.expected, *["the end"] * mismatch.can_end])
+            raise ConstraintError(
+                f"The text does not match the constraint. What could come here: {expected}.",
+                place="text",
+                remedy="Read only a finished reply, with the special tokens that the constraint names.",
+            ).pointing_at(answer, mismatch.offset)
 
     def parse(self, text: str) -> Any:
         """The answer in a generated text: the part behind `after`, as a value if it is JSON."""
         _check_text(text)
+        return self._value_of(self._answer_in(text))
+
+    def _answer_in(self, text: str) -> str:
         if self.after is None:
-            return self._value_of(text)
+            return text
         _, marker, rest = text.partition(self.after)
         if not marker:
             raise ConstraintError(
@@ -133,44 +224,64 @@ class Constraint(ABC):
                 place="text",
                 remedy="If the marker is a special token, keep it when you decode the reply.",
             )
-        gap = min(len(rest) - len(rest.lstrip(GAP_CHARACTERS)), LONGEST_GAP)
+        gap = min(len(rest) - len(rest.lstrip(_GAP_CHARACTERS)), _LONGEST_GAP)
         answers = [rest[size:] for size in range(gap, -1, -1)]  # the constraint itself may want whitespace
-        if gap and not self._answer.references:
+        if gap and self._can_read_text():
             answers = [answer for answer in answers if self._read(self._answer, answer).matched] or answers
-        return self._value_of(answers[0])
+        return answers[0]
 
     def _value_of(self, answer: str) -> Any:
         return answer
+
+    def captures(self, text: str) -> dict[str, list[Any]]:
+        """For each name in the constraint, the values of the parts of a text that have it, in order."""
+        self._check_readable(text)
+        answer = self._answer_in(text)
+        return captured(self._traced, self._spans(self._traced, answer), answer)
+
+    def _trace(self) -> Expression:
+        """The text behind `after` as an expression in which the named parts are `Marked`."""
+        return self._answer
+
+    @cached_property
+    def _traced(self) -> Expression:
+        with compiling(self.limits, self.kind):
+            return self._trace()
+
+    def _traced_whole(self) -> Expression:
+        return self._traced if self.after is None else _behind(self.after, self._traced)
+
+    def _spans(self, expression: Expression, answer: str) -> list[Span]:
+        found = spans(expression, answer, self.limits)
+        if found is None:
+            self._check_match(answer)
+        assert found is not None
+        return found
+
+    def _altered(self, answer: str, decisions: Sequence[Decision]) -> list[str]:
+        """Name the values of a whole answer in which the budget made these decisions, one or more."""
+        names, offsets = names_in(self._traced), sorted({decision.offset for decision in decisions})
+        found = spans(self._traced, answer, self.limits, offsets) if names and self._can_read_text() else None
+        return [*names, ""] if found is None else touched(found, offsets)
 
     def compile(self, vocabulary: Vocabulary) -> CompiledConstraint:
         """Bind it to a vocabulary. Doing so again is free, and shares the masks found so far."""
         return CompiledConstraint(self, vocabulary)
 
 
-class CompiledConstraint:
-    """A constraint on a vocabulary. Share it between threads; each sequence takes its own matcher."""
+def _behind(marker: str, answer: Expression) -> Expression:
+    """`after=`: free text up to the marker, a little whitespace, and the answer."""
+    free = Layout(Rule(intern(UntilMarker, marker.encode(), 0))).fragment()
+    gap = Regular(repeat(chars(CharSet.of(_GAP_CHARACTERS)), 0, _LONGEST_GAP))
+    return Series([free, gap, answer])
 
-    def __init__(self, constraint: Constraint, vocabulary: Vocabulary) -> None:
-        if not isinstance(vocabulary, Vocabulary):
-            raise ConfigError(
-                f"A constraint needs a Vocabulary, not {type(vocabulary).__name__}.",
-                place="compile(vocabulary)",
-                remedy="Build one with Vocabulary.from_tokenizer or Vocabulary.from_pretrained.",
-            )
-        self.constraint = constraint
-        self.vocabulary = vocabulary
-        self._guide = self._guide_with(())
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return CompiledConstraint, (self.constraint, self.vocabulary)
-
-    def _guide_with(self, stop_ids: tuple[int, ...]) -> Guide:
-        return Guide.of(self.constraint._grammar, self.vocabulary, stop_ids, self.constraint.limits)
-
-    def matcher(self, stop_ids: Iterable[int] = ()) -> Matcher:
-        """A matcher at the start of the text. `stop_ids` act as further end tokens, and never as text."""
-        stops = sorted(set(self.vocabulary._checked_ids(stop_ids, "stop_ids")) - set(self.vocabulary.eos_ids))
-        return Matcher(self._guide_with(tuple(stops)) if stops else self._guide)
+def checked_text(text: str, place: str) -> str:
+    """A text of a source as a plain `str`, which a member of a string enum is not."""
+    if text.encode(errors="ignore").decode() != text:
+        cause = "This holds a lone surrogate, which UTF-8 cannot write."
+        raise ConstraintError(cause, place=place, remedy="Write the whole character.")
+    return str.__str__(text)
 
 
 def _check_text(text: object) -> None:
@@ -178,7 +289,3 @@ def _check_text(text: object) -> None:
         raise ConfigError(
             f"The text must be a str, not {type(text).__name__}.", place="text", remedy="Decode it first."
         )
-
-
-def _is_writable(text: str) -> bool:
-    return text.encode(errors="ignore").decode() == text

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import combinations
+from itertools import combinations, islice
 from typing import Any
 
 from nobody_sampler.errors import LimitError
 from nobody_sampler.limits import Limits
-from nobody_sampler.masking.charset import partition
-from nobody_sampler.masking.languages import ANY_CHAR, ANYTHING, Language, concat, intersect
-from nobody_sampler.masking.search import shortest, states
-from nobody_sampler.masking.work import Work, spend
+from nobody_sampler.masking.languages import Language, partition, states
+from nobody_sampler.work import Work, spend
 
 _MOST_STATES = 300
 
@@ -22,15 +21,13 @@ def overlaps(languages: Sequence[Language], limits: Limits) -> list[tuple[int, i
 
     It is advice, so it never fails: huge automata are left out, and it stops when its work is used up.
     """
-    found = []
+    found: list[tuple[int, int, str]] = []
     with suppress(LimitError), Work(limits, "max_compile_steps", "overlaps"):
-        for first, second in _overlapping(languages):
-            both = intersect([languages[first], languages[second], concat([ANY_CHAR, ANYTHING])])
-            found.append((first, second, shortest(both)))
+        found.extend(_overlapping(languages))
     return found
 
 
-def _overlapping(languages: Sequence[Language]) -> Iterator[tuple[int, int]]:
+def _overlapping(languages: Sequence[Language]) -> Iterator[tuple[int, int, str]]:
     """interegular compares whole automata. Ours are handed to it, as its own reading of `\\w` is ASCII."""
     from interegular.fsm import FSM, Alphabet
 
@@ -39,7 +36,8 @@ def _overlapping(languages: Sequence[Language]) -> Iterator[tuple[int, int]]:
         {charset for found in reached.values() for state in found for charset, _ in state.steps()}
     )
     blocks = partition(charsets)
-    alphabet = Alphabet({chr(block.bounds[0]): key for key, (block, _) in enumerate(blocks)})
+    # Numbers as symbols, since the order of strings in a set, and so the example, differs between runs.
+    alphabet = Alphabet({block.example(): key for key, (block, _) in enumerate(blocks)})
     keys: dict[object, list[int]] = {}
     for key, (_, members) in enumerate(blocks):
         for member in members:
@@ -58,9 +56,8 @@ def _overlapping(languages: Sequence[Language]) -> Iterator[tuple[int, int]]:
     for (first, one), (second, other) in combinations(automata.items(), 2):
         spend(2)
         if not one.map["start"].keys().isdisjoint(other.map["start"]):
-            spend(
-                len(blocks)
-                * (len(one.states) + len(other.states) + len(one.states) * len(other.states) // 50)
-            )
-            if not one.isdisjoint(other):
-                yield first, second
+            sizes = len(one.states), len(other.states)
+            spend(len(blocks) * (sum(sizes) + math.prod(sizes) // 50))
+            both = one & other
+            spend(len(both.states) ** 2 // 8)
+            yield from ((first, second, "".join(map(chr, example))) for example in islice(both.strings(), 1))

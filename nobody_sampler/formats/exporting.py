@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+import warnings
 from typing import Any
 
 from nobody_sampler.config import SamplerConfig, SamplerLike, as_config
 from nobody_sampler.config.flat import RANDOM_SEED
+from nobody_sampler.config.stages import STAGES, Settings, keeps_the_best
 from nobody_sampler.constraints import Choice, Constraint, Grammar
 from nobody_sampler.formats import nobodywho, targets
 from nobody_sampler.formats.programs import LLAMA_CPP, OPENAI, Program
-from nobody_sampler.formats.settings import KEEP_THE_BEST, STAGES, Settings
+from nobody_sampler.formats.strict_schemas import why_not_strict
 from nobody_sampler.formats.targets import cannot_express
-from nobody_sampler.formats.values import OPENAI_BAN
+from nobody_sampler.formats.values import OPENAI_BAN, Note
 from nobody_sampler.steps import Step, Temperature
 from nobody_sampler.steps.model import unknown_name
 from nobody_sampler.steps.processors import name_of
@@ -29,28 +31,38 @@ _OPENAI_MOST_STOPS = 4
 def export_settings(config: SamplerLike, format: str) -> dict[str, Any]:
     """The config as JSON data for `"nobodywho"`, `"llama.cpp"` (a server request) or `"openai"` (a request).
 
-    What the target cannot express is a `ConfigError`.
+    What the target cannot express is a `ConfigError`. Where it takes a setting but will run it differently,
+    there is a `UserWarning`.
     """
+    data, notes = exported(config, format)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return data
+
+
+def exported(config: SamplerLike, format: str) -> tuple[dict[str, Any], list[str]]:
+    """The data of `export_settings`, and the sentences that it warns with."""
     if not isinstance(format, str) or format not in EXPORTERS:
         raise unknown_name(format, EXPORTERS, "format to export", "format")
     config = as_config(config)
     for index, step in enumerate(config.steps):
         if not isinstance(step, Step):
             raise cannot_express(f"the custom processor {name_of(step)}", format, f"steps[{index}]")
-    return EXPORTERS[format](config)
+    notes: list[str] = []
+    return EXPORTERS[format](config, notes.append), notes
 
 
 class _Flattened:
     """A chain as flat settings, and the stages that they switch on, in order."""
 
     def __init__(self, config: SamplerConfig, program: Program, known: tuple[str, ...]) -> None:
-        targets.refuse_fields(config, program.name, "stop_token_ids")
+        targets.refuse_other_options(config, program.name, "seed", "max_tokens", "stop_strings")
         self.target = program.name
         self.settings: dict[str, Any] = {}
         self.places: dict[str, str] = {}
         steps: list[tuple[str, Any]] = [(f"steps[{index}]", step) for index, step in enumerate(config.steps)]
         if config.terminal.name == "greedy":
-            while steps and steps[-1][1].name in KEEP_THE_BEST:
+            while steps and keeps_the_best(steps[-1][1]):
                 steps.pop()
             steps.append(("terminal", Temperature(temperature=0)))
         elif config.terminal.name != "dist":
@@ -79,7 +91,7 @@ class _Flattened:
                 raise cannot_express(f"{stage} before {expected}", self.target, self.places[stage], remedy)
 
 
-def _llama_cpp(config: SamplerConfig) -> dict[str, Any]:
+def _llama_cpp(config: SamplerConfig, note: Note) -> dict[str, Any]:
     flat = _Flattened(config, LLAMA_CPP, (*_LLAMA_STAGES, "mirostat_v1", "mirostat_v2", "adaptive_p"))
     flat.require_order(
         sorted(flat.places, key=lambda stage: stage not in _LLAMA_FIRST), "Put the biases first."
@@ -138,8 +150,8 @@ def _stated_schema(schema: Any, target: str) -> Any:
     return schema
 
 
-def _openai(config: SamplerConfig) -> dict[str, Any]:
-    flat = _Flattened(config, OPENAI, _OPENAI_ORDER)
+def _openai(config: SamplerConfig, note: Note) -> dict[str, Any]:
+    flat = _Flattened(targets.for_reply_only(config, OPENAI.name, note), OPENAI, _OPENAI_ORDER)
     flat.require_order(
         sorted(flat.places, key=_OPENAI_ORDER.index), f"Its order is {', '.join(_OPENAI_ORDER)}."
     )
@@ -173,10 +185,12 @@ def _openai(config: SamplerConfig) -> dict[str, Any]:
         raise cannot_express("more than four stop strings", flat.target, "stop_strings", "Keep four.")
     if config.stop_strings:
         request["stop"] = list(config.stop_strings)
-    return request | ({"response_format": _response_format(config.constraint)} if config.constraint else {})
+    return request | (
+        {"response_format": _response_format(config.constraint, note)} if config.constraint else {}
+    )
 
 
-def _response_format(constraint: Constraint) -> dict[str, Any]:
+def _response_format(constraint: Constraint, note: Note) -> dict[str, Any]:
     kind, source = targets.plain_source(constraint, OPENAI.name)
     if kind != "json_schema":
         raise cannot_express(
@@ -184,8 +198,11 @@ def _response_format(constraint: Constraint) -> dict[str, Any]:
         )
     if source == {"type": "object"}:
         return {"type": "json_object"}
-    # Without `strict` a schema is only a hint. With it, OpenAI refuses one that it cannot enforce.
-    described = {"name": "response", "schema": _stated_schema(source, OPENAI.name), "strict": True}
+    if reason := why_not_strict(_stated_schema(source, OPENAI.name)):
+        note(
+            f"The schema is sent without strict, so OpenAI will take it only as a hint. For strict, {reason}."
+        )
+    described = {"name": "response", "schema": source, "strict": reason is None}
     return {"type": "json_schema", "json_schema": described}
 
 

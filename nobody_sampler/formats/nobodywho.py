@@ -11,11 +11,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from nobody_sampler.config import SamplerConfig
+from nobody_sampler.config.documents import check_data
 from nobody_sampler.config.flat import RANDOM_SEED
+from nobody_sampler.config.lengths import check_breakers, check_length
 from nobody_sampler.constraints import Constraint, Grammar, JsonSchema, Regex
 from nobody_sampler.errors import ConfigError, SamplerError
 from nobody_sampler.formats import targets
+from nobody_sampler.formats.constraints import refuse_hidden_constraint
 from nobody_sampler.formats.reader import Imported
+from nobody_sampler.formats.values import Note
 from nobody_sampler.limits import Limits
 from nobody_sampler.steps import Step
 from nobody_sampler.steps.catalogue import step_from_data
@@ -54,37 +58,36 @@ def read(data: Mapping[str, Any], limits: Limits) -> Imported:
     for key in ("steps", "sample_step"):
         if key not in data:
             raise ConfigError(f"{key} is missing.", place=key, remedy="Save the sampler with its to_json().")
-    notes = [
-        f"{key} is not carried: NobodyWho ignores it too."
-        for key in data
-        if key not in (*_LISTS, "sample_step", "seed")
-    ]
+    check_data(data, limits)
+    notes = []
+    for key in data:
+        if key not in (*_LISTS, "sample_step", "seed"):
+            refuse_hidden_constraint(key, data[key])
+            notes.append(f"{key} is not carried: NobodyWho ignores it too.")
     steps: list[Step] = []
-    constraints: list[Constraint] = []
+    constraint: Constraint | None = None
     for key in _LISTS:
         entries = data.get(key) or []
         if not isinstance(entries, list):
             raise _malformed(entries, key, "a list")
+        check_length([*steps, *entries], "steps", key)
         for index, entry in enumerate(entries):
             place = f"{key}[{index}]"
             kind, value = _entry(entry, (*_SHIFTS, *_CONSTRAINTS), place)
-            if kind in _CONSTRAINTS:
-                constraints.append(_constraint(kind, value, place, limits))
-            else:
+            if kind not in _CONSTRAINTS:
                 steps.append(_step(kind, _SHIFTS[kind], value, place))
-    if len(constraints) > 1:
-        raise ConfigError("There is more than one constraint.", place="grammar_steps", remedy="Keep one.")
-    if any(step.name in ("penalties", "dry") for step in steps):
-        notes.append(
-            "NobodyWho's penalties and DRY see only the reply. Here they also see a prompt that is fed in."
-        )
+            elif constraint is None:
+                constraint = _constraint(kind, value, place, limits)
+            else:
+                raise ConfigError("There is more than one constraint.", place=place, remedy="Keep one.")
+    check_breakers(steps, "steps")
     kind, value = _entry(data["sample_step"], tuple(_TERMINALS), "sample_step")
     seed = data.get("seed", SamplerConfig().seed)
     config = SamplerConfig(
         steps=steps,
         terminal=_step(kind, _TERMINALS[kind], value, "sample_step"),
         seed=None if seed in (-1, RANDOM_SEED) else seed,
-        constraint=constraints[0] if constraints else None,
+        constraint=constraint,
     )
     return Imported(config, tuple(notes), NAME)
 
@@ -105,12 +108,15 @@ def _step(kind: str, parameters: tuple[str, ...], value: Any, place: str) -> Ste
         written |= {"base": 1, "multiplier": 0}
     if kind == "penalties" and _is_number(value["penalty_last_n"]) and value["penalty_last_n"] < -1:
         written["penalty_last_n"] = 0
+    if kind in ("penalties", "dry"):
+        written["include_prompt"] = False  # its chain is never given the prompt
     if kind == "logit_bias" and isinstance(written["biases"], Mapping):
         written["biases"] = {
             token: -math.inf if bias is None or (_is_number(bias) and bias <= _BAN) else bias
             for token, bias in written["biases"].items()
         }
-    return step_from_data({kind: written}, place)
+    step: Step = step_from_data({kind: written}, place)
+    return step
 
 
 def _is_number(value: Any) -> bool:
@@ -152,9 +158,10 @@ def _malformed(value: Any, place: str, expected: str) -> ConfigError:
     )
 
 
-def write(config: SamplerConfig) -> dict[str, Any]:
+def write(config: SamplerConfig, note: Note) -> dict[str, Any]:
     """A config as NobodyWho's JSON."""
-    targets.refuse_fields(config, NAME, "max_tokens", "stop_token_ids", "stop_strings")
+    targets.refuse_other_options(config, NAME, "seed")
+    config = targets.for_reply_only(config, NAME, note)
     return {
         "grammar_steps": [_written_constraint(config.constraint)] if config.constraint else [],
         "steps": [_written(step, _SHIFTS, f"steps[{index}]") for index, step in enumerate(config.steps)],

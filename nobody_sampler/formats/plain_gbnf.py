@@ -18,9 +18,9 @@ from nobody_sampler.constraints.rules.expressions import (
     Either,
     Expression,
     Loop,
+    Regular,
     Rule,
     Series,
-    Text,
     bottom_up,
     parts_of,
 )
@@ -28,7 +28,7 @@ from nobody_sampler.errors import SamplerError
 from nobody_sampler.formats.programs import LLAMA_CPP
 from nobody_sampler.formats.targets import cannot_express
 from nobody_sampler.masking.languages import EPSILON
-from nobody_sampler.masking.work import Work
+from nobody_sampler.work import Work
 
 _LARGEST_COUNT = 2000  # llama.cpp reads a larger upper bound as none
 _COMMENT_OR_ODD_SPACE = re.compile(r"(?:#|//)([^\r\n]*)|[^ \t\r\n]")
@@ -41,6 +41,7 @@ def plain_gbnf(grammar: Grammar) -> str:
     source = Source(grammar.text, grammar.limits)
     with Work(grammar.limits, "max_compile_steps", grammar.kind):
         text = _respelt(source)
+        _refuse_large_repeats(source)
         _refuse_left_recursion(source, gbnf.read(source, grammar.start))
     return text
 
@@ -97,6 +98,33 @@ def _plain_item(source: Source, token: Token) -> str:
     return f"{{{low}}}" if low == high else f"{{{low},{'' if high is None else high}}}"
 
 
+def _refuse_large_repeats(source: Source) -> None:
+    """llama.cpp bounds a count times the rules in its item: one for each new name, group and option."""
+    named, rules_at_group = set(), []
+    rules = repeated = 0  # in all so far, and for the last item
+    for token in gbnf.NOTATION.parser.lex(source.text):
+        if token.type in ("HEAD", "NAME") and token not in named:
+            named.add(token)
+            rules += 1
+        if token == "(":
+            rules_at_group.append(rules)
+            rules += 1
+        elif token.type != "OPERATOR":
+            repeated = rules - rules_at_group.pop() if token == ")" else 1
+        elif repeated == 0:
+            raise _refusal(source, token, "a repeat of nothing", "Remove it.")
+        else:
+            low, high = gbnf.bounds(source, token)
+            repeated *= high or low or 1
+            if repeated > _LARGEST_COUNT:
+                what = f"nested counts that multiply to over {_LARGEST_COUNT:,}"
+                raise _refusal(
+                    source, token, what, "Give what is repeated a rule of its own, and repeat its name."
+                )
+            rules += 1 if high is None else high - low
+            repeated *= high != 0
+
+
 def _refuse_left_recursion(source: Source, reading: Reading) -> None:
     """llama.cpp follows every call that can come before any text, and makes a loop into such a call."""
     heads = {rule: head for head, rule in reading.rules}
@@ -119,7 +147,7 @@ def _refuse_left_recursion(source: Source, reading: Reading) -> None:
             if isinstance(expression, Series):
                 solid = next((index for index, (is_empty, _) in enumerate(parts) if not is_empty), len(parts))
                 return solid == len(parts), set().union(*(calls for _, calls in parts[: solid + 1]))
-            return isinstance(expression, Text) and expression.language is EPSILON, set()
+            return isinstance(expression, Regular) and expression.language is EPSILON, set()
 
         return bottom_up(rule.body, parts_of, combine)
 

@@ -5,33 +5,48 @@ Whatever is switched on ends up as a step, a note or an error, and never just di
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from nobody_sampler.config import SamplerConfig
-from nobody_sampler.constraints import Constraint, Grammar, JsonSchema
-from nobody_sampler.errors import ConfigError, SamplerError
-from nobody_sampler.formats.programs import (
+from nobody_sampler.config.documents import check_data
+from nobody_sampler.config.lengths import check_length
+from nobody_sampler.config.stages import (
     BEFORE_ANY_LIST,
+    STAGES,
+    TERMINALS,
+    Settings,
+    keeps_the_best,
+    llama_order,
+)
+from nobody_sampler.constraints import ToolFormat
+from nobody_sampler.errors import ConfigError, SamplerError
+from nobody_sampler.formats import constraints
+from nobody_sampler.formats.programs import (
+    ASKED_OF_THE_REPLY,
     GGUF,
     GGUF_PREFIX,
+    KOBOLDCPP,
+    OPENAI,
     PROGRAMS,
     SILLYTAVERN,
     STAGE_ALIASES,
+    TAVERN_BAN_SWITCH,
+    TAVERN_ORDERS,
     WEBUI,
     Program,
 )
-from nobody_sampler.formats.settings import KEEP_THE_BEST, STAGES, TERMINALS, Settings
+from nobody_sampler.formats.tools import with_tools
+from nobody_sampler.formats.values import Converter, is_set
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
-from nobody_sampler.steps import Dist, Greedy, Step
-from nobody_sampler.steps.catalogue import step_kind
-from nobody_sampler.steps.model import shown
+from nobody_sampler.steps import BanPhrases, Dist, Greedy, Penalties, Step
+from nobody_sampler.steps.model import shown, unquoted
 
 _TEMPERATURES = ("temperature", "dynamic_temperature", "smoothing")
-_STAGE_NAMES = {name.replace("_", ""): name for name in STAGES} | STAGE_ALIASES
-_EMPTY: tuple[Any, ...] = ("", [], {})
+_LISTABLE = (name for name in STAGES if name not in (*BEFORE_ANY_LIST, "suppressed"))
+_STAGE_NAMES = {name.replace("_", ""): name for name in _LISTABLE} | STAGE_ALIASES
 
 
 class Imported(NamedTuple):
@@ -48,10 +63,15 @@ class Imported(NamedTuple):
     format: str
 
 
-def read_settings(data: Mapping[str, Any], program: Program, limits: Limits = DEFAULT_LIMITS) -> Imported:
+def read_settings(
+    data: Mapping[str, Any],
+    program: Program,
+    limits: Limits = DEFAULT_LIMITS,
+    tool_format: ToolFormat | str | None = None,
+) -> Imported:
     """Read one program's flat settings."""
     reader = _Reader(data, program, limits)
-    return Imported(reader.config(), tuple(reader.notes), program.name)
+    return Imported(reader.config(tool_format), tuple(reader.notes), program.name)
 
 
 def gguf_settings(metadata: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,9 +89,10 @@ def recommended_config(data: Mapping[str, Any], format: str) -> SamplerConfig | 
     data = gguf_settings(data) if program is GGUF else data
     if not any(key in program.keys and program.setting(key) not in ("max_tokens", "stop") for key in data):
         return None
+    known = {key: value for key, value in data.items() if key in program.keys or key in program.refused}
     try:
-        config = read_settings(data, program).config
-    except ConfigError:  # beam search, say
+        config = read_settings(known, program).config
+    except SamplerError:  # beam search, say
         return None
     return config.replace(seed=SamplerConfig().seed)
 
@@ -83,22 +104,30 @@ class _Reader:
         self.notes = [program.remark] if program.remark else []
         self.given = {key: value for key, value in data.items() if value is not None}  # null means unset
         self.key_of: dict[str, str] = {}
+        check_data({key: value for key, value in self.given.items() if key not in program.ignored}, limits)
+        if program is SILLYTAVERN and self.given.get(TAVERN_BAN_SWITCH) is False:
+            for key in [key for key in program.text_bans if is_set(self.given.pop(key, None))]:
+                self.notes.append(f"{key}: not carried and without effect, as {TAVERN_BAN_SWITCH} is off.")
         self._note_the_rest()
         self.settings = self._settings()
 
     def _note_the_rest(self) -> None:
         program = self.program
         for key, value in self.given.items():
-            if key in program.keys or key in program.ignored or value in _EMPTY or value is False:
+            is_read = key in program.keys or key in program.text_bans or key in constraints.KEYS
+            if is_read or key in program.ignored or not is_set(value):
                 continue
             if key in program.refused:
                 raise ConfigError(
                     program.refused[key], place=key, remedy="Take the setting out to import the rest."
                 )
-            if key in program.unsupported:
-                if value not in program.unsupported[key]:
-                    self.notes.append(f"{key} is {shown(value)}, and is not carried: no step does that.")
+            if key in program.unsupported or key in ASKED_OF_THE_REPLY:
+                off, reason = ASKED_OF_THE_REPLY.get(key) or (program.unsupported[key], "no step does that")
+                if unquoted(value) not in off:
+                    reason = program.reasons.get(key, reason)
+                    self.notes.append(f"{key} is {shown(value)}, and is not carried: {reason}.")
             elif value != 0:
+                constraints.refuse_hidden_constraint(key, value)
                 self.notes.append(f"{key} is not carried: it is not a {program.name} setting that we know.")
 
     def _settings(self) -> Settings:
@@ -107,8 +136,11 @@ class _Reader:
             setting = self.program.setting(key)
             value = self.given.get(key, self.program.defaults.get(key))
             # Where two keys mean one thing, the first that is on counts.
-            if value is not None and not fields.get(setting):
-                fields[setting], self.key_of[setting] = self._converted(key, value), key
+            is_off = fields.get(setting) in (None, Settings.model_fields[setting].default)
+            if value is not None and is_off:
+                entry = self.program.keys[key]
+                fields[setting] = value if isinstance(entry, str) else self._converted(key, value, entry[1])
+                self.key_of[setting] = key
         try:
             settings = Settings.model_validate(fields)
         except ValidationError as error:
@@ -121,16 +153,15 @@ class _Reader:
             low, high = settings.dynatemp_low, settings.dynatemp_high
             settings.temperature, settings.dynatemp_range = (
                 round((low + high) / 2, 12),
-                round((high - low) / 2, 12),
+                max(round((high - low) / 2, 12), 0),
             )
         return settings
 
-    def _converted(self, key: str, value: Any) -> Any:
-        entry = self.program.keys[key]
-        if isinstance(entry, str):
-            return value
+    def _converted(self, key: str, value: Any, convert: Converter) -> Any:
+        if isinstance(value, str) and len(value) > 2 * self.limits.max_values:  # it is a list, written out
+            raise self.limits.exceeded("max_values", "There are too many values", key)
         try:
-            return entry[1](value, lambda note: self.notes.append(f"{key} {note}."))
+            return convert(value, lambda note: self.notes.append(f"{key} {note}."))
         except (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError) as error:
             raise self._wrong_shape(key, str(error)) from None
 
@@ -141,7 +172,7 @@ class _Reader:
             remedy=f"Write it as {self.program.name} saves it. A decimal number has a point, as in 0.7.",
         )
 
-    def config(self) -> SamplerConfig:
+    def config(self, tool_format: ToolFormat | str | None) -> SamplerConfig:
         settings = self.settings
         self._refuse_searches()
         running = [stage for stage in self._order() if STAGES[stage].is_on(settings)]
@@ -155,9 +186,14 @@ class _Reader:
         self._note_idle(running, why_not, greedy)
         self._note_defaults(running, greedy)
 
-        steps = [self._step(stage) for stage in running]
+        steps = [*self._text_bans(), *(step for stage in running for step in self._steps(stage))]
         last = steps.pop() if running and running[-1] in TERMINALS else Greedy() if greedy else Dist()
-        constraint, stops = self._constraint(), settings.stop
+        answer = constraints.read_constraint(self.given, self.program.name, self.limits)
+        constraint, notes = with_tools(answer, self.given, self.program.name, tool_format, self.limits)
+        self.notes += notes
+        stops = settings.stop
+        check_length(stops, "stop_strings", self.key_of.get("stop", ""))
+        check_length(settings.stop_token_ids, "stop_token_ids", "stop_token_ids")
         if constraint is not None and stops:
             self.notes.append(f"{self.key_of['stop']} is not carried: it could cut a constrained text short.")
             stops = []
@@ -168,7 +204,26 @@ class _Reader:
             seed=settings.seed,
             max_tokens=settings.max_tokens if settings.max_tokens > 0 else None,
             stop_strings=stops,
+            stop_token_ids=settings.stop_token_ids,
         )
+
+    def _text_bans(self) -> Iterator[Step]:
+        for key, convert in self.program.text_bans.items():
+            texts = self._converted(key, self.given[key], convert) if is_set(self.given.get(key)) else []
+            if blank := [text for text in texts if isinstance(text, str) and not text.strip()]:
+                self.notes.append(f"{key} bans {shown(blank)}, which is not carried: it is only whitespace.")
+            if phrases := [text for text in texts if not isinstance(text, str) or text.strip()]:
+                try:
+                    # Kobold lower-cases its bans, and SillyTavern's lists are written for it.
+                    yield BanPhrases(
+                        phrases=phrases, case_sensitive=self.program not in (KOBOLDCPP, SILLYTAVERN)
+                    )
+                except SamplerError as error:
+                    error.place = key
+                    raise
+                self.notes.append(
+                    f"{key} becomes ban_phrases, which bans {shown(phrases)} only as whole words."
+                )
 
     def _refuse_searches(self) -> None:
         settings = self.settings
@@ -194,17 +249,25 @@ class _Reader:
     def _order(self) -> list[str]:
         settings, usual = self.settings, self.program.order
         listed = self._listed() if "order" in self.key_of else list(usual)
-        if self.program.order_setting == "sorts":
+        key, is_tavern = self.key_of.get("order", "sampler_priority"), self.program is SILLYTAVERN
+        if is_tavern:
+            others = "".join(
+                f", not {other}" for other in TAVERN_ORDERS if other in self.given and other != key
+            )
+            self.notes.insert(0, f"SillyTavern keeps an order for each back end. This one is {key}{others}.")
+        if self.program is KOBOLDCPP or key == "sampler_order":
+            order = _kobold_order(listed, settings)
+        elif self.program.order_setting == "sorts":
             order = self._with_unlisted(listed)
             # Most of SillyTavern's back ends apply the temperature before mirostat, whatever the switch says.
-            if settings.temperature_last and not (self.program is SILLYTAVERN and settings.mirostat):
+            if (
+                settings.temperature_last
+                and key == "sampler_priority"
+                and not (is_tavern and settings.mirostat)
+            ):
                 order.sort(key=lambda stage: _TEMPERATURES.index(stage) if stage in _TEMPERATURES else -1)
-        elif settings.mirostat:
-            settings.dynatemp_range, order = 0, ["temperature", "mirostat_v1", "mirostat_v2"]
         else:
-            order = sorted(listed, key=lambda stage: stage in TERMINALS)
-            if settings.dynatemp_range > 0:
-                order = ["dynamic_temperature" if stage == "temperature" else stage for stage in order]
+            order = llama_order(listed, settings)
         return [stage for stage in BEFORE_ANY_LIST if stage not in order] + order
 
     def _listed(self) -> list[str]:
@@ -231,12 +294,13 @@ class _Reader:
         return order
 
     def _before_greedy(self, running: list[str]) -> list[str]:
+        harmless = {stage for stage in running if keeps_the_best(STAGES[stage].unchecked(self.settings))}
         if self.settings.do_sample:
             running = running[: running.index("temperature")]
-        else:
-            running = [stage for stage in running if STAGES[stage].step not in KEEP_THE_BEST | {"typical_p"}]
+        else:  # without do_sample, no cut or temperature runs, even one that could change the pick
+            running = [stage for stage in running if stage not in {*harmless, "typ_p", "smoothing"}]
         running = [stage for stage in running if stage not in TERMINALS]
-        while running and STAGES[running[-1]].step in KEEP_THE_BEST:
+        while running and running[-1] in harmless:
             running.pop()
         return running
 
@@ -266,32 +330,26 @@ class _Reader:
             self.key_of[setting] for setting in STAGES[stage].parameters.values() if setting in self.key_of
         ]
 
-    def _step(self, name: str) -> Step:
+    def _steps(self, name: str) -> list[Step]:
         stage = STAGES[name]
-        values = {
-            parameter: getattr(self.settings, setting) for parameter, setting in stage.parameters.items()
-        }
         try:
-            return step_kind(stage.step, name)(**values)
+            step = stage.make(self.settings)
         except SamplerError as error:
             error.place = self.key_of.get(stage.parameters.get(error.place.partition("[")[0], ""), name)
             raise
+        if self.program is not OPENAI or not isinstance(step, Penalties):
+            return [step]
+        # vLLM's repetition penalty counts the prompt. OpenAI's two penalties count only the reply.
+        scaling = step.model_copy(update={"penalty_freq": 0, "penalty_present": 0})
+        subtracting = step.model_copy(update={"penalty_repeat": 1, "include_prompt": False})
+        return [part for part in (scaling, subtracting) if not part.is_off]
 
-    def _constraint(self) -> Constraint | None:
-        settings = self.settings
-        if settings.grammar.strip() and settings.json_schema is not None:
-            raise ConfigError(
-                "The settings hold both a grammar and a JSON schema.",
-                place=f"{self.key_of['grammar']}, {self.key_of['json_schema']}",
-                remedy="Keep one of them.",
-            )
-        try:
-            if settings.grammar.strip():
-                return Grammar(settings.grammar, "gbnf", limits=self.limits)
-            return (
-                None if settings.json_schema is None else JsonSchema(settings.json_schema, limits=self.limits)
-            )
-        except SamplerError as error:
-            raise error.within(
-                self.key_of["grammar" if settings.grammar.strip() else "json_schema"]
-            ) from None
+
+def _kobold_order(listed: list[str], settings: Settings) -> list[str]:
+    """The stages that koboldcpp runs for a `sampler_order`. Mirostat replaces it, and its dynamic range."""
+    if settings.mirostat:
+        settings.dynatemp_range = 0
+        return ["dry", "penalties", "temperature", "smoothing", "mirostat_v1", "mirostat_v2"]
+    if settings.adaptive_target > 0 and settings.min_p == 0 and settings.top_p == 1:
+        settings.min_p = 0.002  # it never runs adaptive-p without a cut
+    return ["dry", *listed, "xtc", "adaptive_p"]

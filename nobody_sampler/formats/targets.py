@@ -8,7 +8,9 @@ from typing import Any
 from nobody_sampler.config import SamplerConfig
 from nobody_sampler.constraints import Constraint
 from nobody_sampler.errors import ConfigError
-from nobody_sampler.steps import Step
+from nobody_sampler.formats.values import Note
+from nobody_sampler.sampling.options import ChainOptions
+from nobody_sampler.steps import Dry, Penalties, Step
 
 _COMBINING = {"allOf", "not", "if", "contains", "dependencies", "dependentSchemas", "patternProperties"}
 _COMBINING |= {"unevaluatedProperties", "unevaluatedItems"}
@@ -22,10 +24,27 @@ def cannot_express(
     return ConfigError(f"The format {target} cannot express {what}.", place=place, remedy=remedy)
 
 
-def refuse_fields(config: SamplerConfig, target: str, *fields: str) -> None:
-    for field in fields:
-        if getattr(config, field) not in (None, ()):
-            raise cannot_express(field, target, field)
+def refuse_other_options(config: SamplerConfig, target: str, *known: str) -> None:
+    for name in ChainOptions.model_fields:
+        if name not in known and getattr(config, name) not in (None, ()):
+            raise cannot_express(name, target, name)
+
+
+def for_reply_only(config: SamplerConfig, target: str, note: Note) -> SamplerConfig:
+    """`config` with `include_prompt` at its default, for a target that never counts the prompt.
+
+    A step that does count it is noted and not refused: in a chain that is given no prompt it is the same.
+    """
+    steps = list(config.steps)
+    for index, step in enumerate(steps):
+        if isinstance(step, Penalties | Dry):
+            if step.include_prompt and not step.is_off:
+                note(
+                    f"At steps[{index}], {step.name} counts the prompt, and in {target} it will count only "
+                    "the reply. Set include_prompt to false to have the same here."
+                )
+            steps[index] = step.model_copy(update={"include_prompt": True})
+    return config.replace(steps=steps)
 
 
 def seed_below(seed: int, bound: int, target: str) -> int:
@@ -53,6 +72,10 @@ def parameters(step: Step, known: Collection[str] | None, target: str, place: st
 
 def plain_source(constraint: Constraint, target: str) -> tuple[str, Any]:
     """The constraint's kind and source, which must say everything about it. A choice becomes GBNF."""
+    if constraint.kind not in ("json_schema", "regex", "grammar", "choice"):
+        raise cannot_express(
+            f"the constraint {constraint.kind}", target, "constraint", "Write it as a grammar."
+        )
     options = constraint.to_dict()
     kind, source = constraint.kind, options.pop(constraint.kind)
     if options.pop("extra_keys", None) is False:  # as for a Python type

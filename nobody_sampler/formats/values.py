@@ -1,4 +1,4 @@
-"""The spellings that programs have for a value: units, lists inside strings, bans, response formats.
+"""The spellings that programs have for a value: units, lists inside strings, bans, orders.
 
 Each converter takes the value and a function that notes what it cannot carry. A `TypeError` or `ValueError`
 means that the value has the wrong shape, and the reader reports it with its key.
@@ -13,13 +13,29 @@ from collections.abc import Callable
 from typing import Any
 
 from nobody_sampler.config.flat import RANDOM_SEED, SAMPLER_LETTERS
+from nobody_sampler.steps.model import unquoted
 
 Note = Callable[[str], None]
 Converter = Callable[[Any, Note], Any]
 
 OPENAI_BAN = -100
-_ANY_OBJECT = {"type": "object"}
+_TAVERN_IDS = re.compile(r"\s*\[[\d,\s]*\]\s*")
+_KOBOLD_SAMPLERS = (
+    ("top_k",),
+    ("top_a",),
+    ("top_p", "min_p"),
+    ("tfs",),
+    ("typ_p",),
+    ("temperature", "dynamic_temperature", "smoothing", "top_n_sigma"),
+    ("penalties",),
+)
+KOBOLD_ORDER = tuple(stage for number in (6, 0, 1, 3, 4, 2, 5) for stage in _KOBOLD_SAMPLERS[number])
 _NEEDS_TOKENIZER = "names text, which only that program's tokenizer can turn into ids. Give token ids instead"
+
+
+def is_set(value: Any) -> bool:
+    """Whether a setting is neither blank nor switched off."""
+    return value is not False and value not in (None, "", [], {})
 
 
 def seed(value: Any, note: Note) -> Any:
@@ -84,15 +100,28 @@ def llama_biases(value: Any, note: Note) -> list[tuple[Any, Any]]:
     is_object = isinstance(value, dict)
     biases = []
     for token, bias in value.items() if is_object else value:
-        if isinstance(token, str) and not (is_object and token.isdecimal()):
-            note(f"{_NEEDS_TOKENIZER}: {token!r}")
-        else:
+        if not isinstance(token, str) or (is_object and token.isdecimal()):
             biases.append((token, -math.inf if bias is False else bias))
+        elif bias is not False:
+            note(f"{_NEEDS_TOKENIZER}: {token!r}")
     return biases
 
 
+def llama_phrases(value: Any, note: Note) -> list[str]:
+    """The texts that those pairs ban."""
+    if isinstance(value, dict):
+        return [token for token, bias in value.items() if bias is False and not str(token).isdecimal()]
+    return [token for token, bias in value if bias is False and isinstance(token, str)]
+
+
 def openai_biases(value: Any, note: Note) -> list[tuple[Any, Any]]:
-    return [(token, -math.inf if bias <= OPENAI_BAN else bias) for token, bias in dict(value).items()]
+    return [
+        (token, -math.inf if bias <= OPENAI_BAN else bias) for token, bias in unquoted(dict(value)).items()
+    ]
+
+
+def kobold_biases(value: Any, note: Note) -> list[tuple[Any, Any]]:
+    return [(token, min(bias, -OPENAI_BAN)) for token, bias in openai_biases(value, note)]
 
 
 def sequence_biases(value: Any, note: Note) -> list[tuple[Any, Any]]:
@@ -108,11 +137,29 @@ def tavern_biases(value: Any, note: Note) -> list[tuple[Any, Any]]:
 
 
 def tavern_bans(value: Any, note: Note) -> list[list[Any]]:
-    return [[token] for line in value.splitlines() for token in _tavern_ids(line, note)]
+    lists = filter(_TAVERN_IDS.fullmatch, value.splitlines())
+    return [[token] for line in lists for token in _tavern_ids(line, note)]
+
+
+def tavern_phrases(value: Any, note: Note) -> list[str]:
+    """Each line is a list of ids, a text in quotes, or a bare text."""
+    phrases = []
+    for line in map(str.strip, value.splitlines()):
+        if re.search(r"\{\{.*\}\}", line[:1000]):
+            note(f"has a macro, which only SillyTavern can fill in, so this is not carried: {line!r}")
+        elif line and not _TAVERN_IDS.fullmatch(line):
+            phrases.append(line[1:-1] if len(line) > 1 and line[0] == line[-1] == '"' else line)
+    return phrases
+
+
+def tavern_global_phrases(value: Any, note: Note) -> list[str]:
+    if ids := tavern_bans(value, note):
+        note(f"is carried for its texts only. Move its {len(ids):,} token id(s) to banned_tokens")
+    return tavern_phrases(value, note)
 
 
 def _tavern_ids(entry: str, note: Note) -> list[int]:
-    if re.fullmatch(r"\s*\[[\d,\s]*\]\s*", entry):
+    if _TAVERN_IDS.fullmatch(entry):
         return [int(token) for token in re.findall(r"\d+", entry)]
     if entry.strip():
         note(f"{_NEEDS_TOKENIZER}: {entry!r}")
@@ -123,22 +170,17 @@ def comma_separated_bans(value: Any, note: Note) -> list[list[Any]]:
     return one_token_each(names(str(value), note), note)
 
 
-def empty_is_none(value: Any, note: Note) -> Any:
-    return None if value == {} else value
+def kobold_numbers(value: Any, note: Note) -> list[str]:
+    """Kobold's `sampler_order`, which numbers its samplers."""
+    numbers = unquoted(value)
+    if not isinstance(numbers, list) or any(number is True or number not in range(7) for number in numbers):
+        raise ValueError("It should be a list of numbers from 0 to 6")
+    return [stage for number in numbers for stage in _KOBOLD_SAMPLERS[int(number)]] or list(KOBOLD_ORDER)
 
 
-def empty_is_object(value: Any, note: Note) -> Any:
-    return _ANY_OBJECT if value == {} else value
+def kobold_seed(value: Any, note: Note) -> Any:
+    return None if float(value) <= 0 else seed(value, note)
 
 
-def ollama_format(value: Any, note: Note) -> Any:
-    return _ANY_OBJECT if value == "json" else value or None
-
-
-def response_format(value: Any, note: Note) -> Any:
-    """OpenAI's field. llama.cpp also takes `schema` beside `type`."""
-    kind = value.get("type", "text")
-    if kind not in ("text", "json_object", "json_schema"):
-        raise ValueError(f"Its type should be text, json_object or json_schema, not {kind!r}")
-    schema = (value.get("json_schema") or value).get("schema")
-    return None if kind == "text" else _ANY_OBJECT if schema in (None, {}) else schema
+def at_least_one(value: Any, note: Note) -> Any:
+    return 1 if float(value) < 1 else value

@@ -1,1 +1,4 @@
-"""The mask engine. It knows characters, bytes and tokens, and no source syntax."""
+"""The mask engine, in five floors: `languages`, `automata`, `parsing`, `masks` and `matching`.
+
+Each imports only those before it, and is used through the names in its `__init__`, which also explains it.
+"""

@@ -1,8 +1,10 @@
 """Run a config inside llama-cpp-python's completion calls.
 
-Its logits hook is a ctypes callback: an exception there is swallowed, and generation goes on unconstrained.
-That is why these are wrappers and not a bare processor. Ours keeps the exception, ends the text, and the
-wrapper raises it. `Chat.from_path("model.gguf")` has its own loop and needs none of this.
+Its logits hook cannot keep our promises. An exception there is swallowed, and generation goes on
+unconstrained. A `Llama` also has one sampler and one cache, which a second stream takes from the first. So
+for each step of a call we stand in for two of the model's methods. `generate` becomes our own loop, and
+`create_completion` gives our text. The prompt, the chat format and the result's shape remain
+llama-cpp-python's.
 """
 
 from __future__ import annotations
@@ -11,37 +13,58 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nobody_sampler.config import SamplerLike, as_config
+from nobody_sampler.constraints import ToolCalls, Turn
 from nobody_sampler.errors import ConfigError
-from nobody_sampler.extras import require
-from nobody_sampler.runtimes.following import Follower, Ids
+from nobody_sampler.runtimes.answers import answer_of, within
+from nobody_sampler.runtimes.following import check_end_token, prompt_history, without
+from nobody_sampler.runtimes.llama_cache import LlamaCache
+from nobody_sampler.runtimes.tools import message_of, with_tools
 from nobody_sampler.runtimes.vocabularies import llama_vocabulary
 
 __all__ = ["create_chat_completion", "create_completion"]
 
-# Any other argument would sample or constrain behind our back; `logit_bias` even drops our processor.
+# Any other argument would sample or constrain outside the config.
 _PASSED_ON = ("echo", "model", "stream", "suffix", "tools")
 
 
 def create_completion(config: SamplerLike, llm: Any, prompt: str | list[int], **options: Any) -> Any:
     """`llm.create_completion(prompt, **options)`, with this config picking every token.
 
-    The result's `finish_reason` is ours: `"stop"`, `"closed"` or `"length"`.
+    The result's `finish_reason` is ours: `"stop"`, `"closed"` or `"length"`. Beside it, `altered` lists the
+    values that are not wholly the model's own.
     """
-    return _Completion(config, llm, options).run(llm.create_completion, prompt)
+    return _Completion(config, llm, options).run(lambda: llm.create_completion(prompt, **options))
 
 
 def create_chat_completion(config: SamplerLike, llm: Any, messages: list[Any], **options: Any) -> Any:
-    """`llm.create_chat_completion(messages, **options)`, as `create_completion`."""
-    return _Completion(config, llm, options).run(llm.create_chat_completion, messages)
+    """`llm.create_chat_completion(messages, **options)`, as `create_completion`.
+
+    With `tool_choice`, the `tools` are enforced in the model's own format, and the message has `tool_calls`.
+    """
+    config = as_config(config)
+    if "tool_choice" in options or any(
+        isinstance(c, ToolCalls) for c in (config.constraint, options.get("tools"))
+    ):
+        # A chat format other than the file's template would show the tools in another way, or not at all.
+        is_templated = llm.chat_handler is None and llm.chat_format == "chat_template.default"
+        template = llm.metadata.get("tokenizer.chat_template") if is_templated else None
+        choice, vocabulary = options.pop("tool_choice", None), llama_vocabulary(llm, keep_leading_space=True)
+        config = with_tools(config, options.get("tools"), choice or "auto", template, {}, vocabulary)
+    calls = config.constraint if isinstance(config.constraint, ToolCalls) else None
+    options |= {} if calls is None else {"tools": calls.tools}
+    return _Completion(config, llm, options, calls).run(
+        lambda: llm.create_chat_completion(messages, **options)
+    )
 
 
 class _Completion:
-    """One call. It stands in for the model's tokenizer meanwhile, which loses any token over 32 bytes."""
+    """One call. With `calls`, its text is read as a turn with tools."""
 
-    def __init__(self, config: SamplerLike, llm: Any, options: dict[str, Any]) -> None:
+    def __init__(
+        self, config: SamplerLike, llm: Any, options: dict[str, Any], calls: ToolCalls | None = None
+    ) -> None:
         for name in options.keys() - _PASSED_ON:
             raise ConfigError(
                 f"llama-cpp-python would apply {name} outside the config.",
@@ -50,66 +73,118 @@ class _Completion:
             )
         if llm.draft_model is not None:
             raise ConfigError(
-                "With a draft model, llama-cpp-python does not show which position it is sampling.",
+                "A draft model works only inside llama-cpp-python's own sampling loop.",
                 place="draft_model",
                 remedy="Load the model without one.",
             )
-        self._llm = llm
-        self._options = options
-        self._tokenizer = llm.tokenizer_
-        self.tokenize = self._tokenizer.tokenize
+        self._llm, self._calls = llm, calls
+        self._cache = LlamaCache(llm)
+        self._is_stream = bool(options.get("stream"))
+        self._config = as_config(config)
         # A completion continues its prompt, so a first token's space is part of the text.
-        self._follower = Follower(as_config(config), llama_vocabulary(llm, keep_leading_space=True))
-        self._error: BaseException | None = None
+        self._vocabulary = llama_vocabulary(llm, keep_leading_space=True)
+        check_end_token(self._vocabulary)
+        self._chain = self._config.compile(self._vocabulary)  # a bad config fails here, before the model runs
+        self._has_run = False
 
-    def run(self, create: Callable[..., Any], prompt: Any) -> Any:
-        processors = require("llama_cpp", "llama-cpp").LogitsProcessorList([self._force_pick])
-        result = self._guarded(
-            lambda: create(
-                prompt,
-                logits_processor=processors,
-                temperature=0,
-                max_tokens=None,  # we end the text ourselves: its own count overruns inside a character
-                stop=list(self._follower.config.stop_strings),
-                **self._options,
+    def run(self, create: Callable[[], Any]) -> Any:
+        result = self._standing_in(create)
+        return self._stream(result) if self._is_stream else self._with_our_ending(result)
+
+    def _stream(self, chunks: Iterator[Any]) -> Iterator[Any]:
+        while (chunk := self._standing_in(lambda: next(chunks, None))) is not None:
+            yield self._with_our_ending(chunk)
+
+    def _standing_in(self, step: Callable[[], Any]) -> Any:
+        attributes = vars(self._llm)
+        ours = {"generate": self._generate, "create_completion": self._create_completion}
+        with self._cache.lock:
+            theirs = {name: attributes[name] for name in ours if name in attributes}
+            try:
+                attributes.update(ours)
+                return step()
+            finally:
+                for name in ours:
+                    attributes.pop(name, None)
+                attributes.update(theirs)
+
+    def _with_our_ending(self, result: Any) -> Any:
+        if not self._has_run:
+            raise ConfigError(
+                "This chat handler made its reply without Llama.generate, so the config was not applied.",
+                place="chat_handler",
+                remedy="Load the model without it, or use Chat.from_llama.",
             )
-        )
-        return self._chunks(result) if self._options.get("stream") else self._with_our_reason(result)
-
-    def detokenize(self, tokens: Sequence[int], prev_tokens: Any = None, special: bool = False) -> bytes:
-        vocabulary = self._follower.vocabulary
-        table = vocabulary.tokens if special else vocabulary.texts
-        return b"".join(table[token] for token in tokens)
-
-    def _force_pick(self, history: Ids, logits: NDArray[np.float32]) -> NDArray[np.float32]:
-        token = self._follower.vocabulary.eos_ids[0]
-        try:
-            token = self._follower.pick_one(history, np.array(logits))  # it is a strided view
-        except BaseException as error:  # Ctrl-C too
-            self._error = error
-        forced = np.full(len(logits), -np.inf, np.float32)
-        forced[token] = 0
-        return forced
-
-    def _guarded(self, call: Callable[[], Any]) -> Any:
-        self._llm.tokenizer_ = self
-        try:
-            result = call()
-        finally:
-            self._llm.tokenizer_ = self._tokenizer
-        if self._error is not None:
-            raise self._error
-        return result
-
-    def _chunks(self, chunks: Iterator[Any]) -> Iterator[Any]:
-        while (chunk := self._guarded(lambda: next(chunks, None))) is not None:
-            yield self._with_our_reason(chunk)
-
-    def _with_our_reason(self, result: Any) -> Any:
         (choice,) = result["choices"]
         if choice["finish_reason"] is not None:
-            (answer,) = self._follower.answers()
-            # A chat format may stop at strings of its own, which cuts off only a constrained text.
-            if self._follower.config.constraint is not None or self._follower.finished:
-                choice["finish_reason"] = answer.finish_reason
+            answer = answer_of(self._chain, self._config)
+            choice.update(finish_reason=answer.finish_reason, altered=answer.altered)
+            if self._calls is not None:
+                self._add_calls(choice, message_of(self._turn(self._calls)))
         return result
+
+    def _add_calls(self, choice: dict[str, Any], message: dict[str, Any]) -> None:
+        if "tool_calls" in message and choice["finish_reason"] == "stop":
+            choice["finish_reason"] = "tool_calls"
+        if not self._is_stream:
+            choice["message"] = message
+            return
+        for index, call in enumerate(message.get("tool_calls", ())):
+            call["index"] = index
+        choice["delta"] = {key: value for key, value in message.items() if key not in ("role", "content")}
+
+    def _turn(self, calls: ToolCalls) -> Turn:
+        chain = self._chain
+        if chain.finish_reason in ("stop", "closed"):
+            return calls.parse(chain.text)
+        return calls.parse_start(chain.settled_text)
+
+    def _text(self, is_last: bool) -> str:
+        if self._calls is not None:
+            return self._turn(self._calls).content
+        return self._chain.text if is_last else self._chain.settled_text
+
+    def _create_completion(
+        self, prompt: Any, *, stop: str | list[str] | None = None, echo: bool = False, **arguments: Any
+    ) -> Any:
+        """Its own text would lose any token over 32 bytes, and could not stop at a special token."""
+        if stop and self._config.constraint is None:  # a chat format's, which must not cut a constrained text
+            stops = [stop] if isinstance(stop, str) else stop
+            self._config = self._config.replace(
+                stop_strings=(*self._config.stop_strings, *filter(None, stops))
+            )
+        arguments |= {"max_tokens": None, "stopping_criteria": None}  # the chain ends the text
+        result = type(self._llm).create_completion(self._llm, prompt, **arguments)
+        if arguments.get("stream"):
+            return self._with_our_text(result)
+        result["choices"][0]["text"] = (prompt if echo else "") + self._chain.text
+        return result
+
+    def _with_our_text(self, chunks: Iterator[Any]) -> Iterator[Any]:
+        given = 0
+        for chunk in chunks:
+            (choice,) = chunk["choices"]
+            is_last = choice["finish_reason"] is not None
+            if piece := self._text(is_last)[given:]:
+                given += len(piece)
+                yield chunk | {"choices": [choice | {"text": piece, "finish_reason": None}]}
+            if is_last:
+                yield chunk
+
+    def _generate(self, prompt: Sequence[int], **_: Any) -> Iterator[int]:
+        """Yield the text's tokens and then an end token, as `Llama.generate` does."""
+        vocabulary, cache, tokens = self._vocabulary, self._cache, list(prompt)
+        room = cache.context_size - len(tokens)
+        if not tokens or room < 1:
+            cause = f"The prompt takes {len(tokens):,} tokens, and the context has {cache.context_size:,}."
+            raise ConfigError(
+                cause, place="prompt", remedy="Give a prompt of at least one token that leaves room in n_ctx."
+            )
+        self._chain = chain = within(self._config, vocabulary, room).compile(vocabulary)
+        self._has_run = True
+        chain.reset(prompt_history(np.array(tokens), vocabulary))
+        while chain.finish_reason is None and len(tokens) < cache.context_size:
+            tokens.append(chain.sample(without(cache.logits(tokens, 1)[0], cache.suppressed)))
+            if tokens[-1] not in self._config.stop_token_ids:
+                yield tokens[-1]
+        yield vocabulary.eos_ids[0]

@@ -13,17 +13,23 @@ import numpy as np
 from nobody_sampler.config import SamplerLike, as_config
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.extras import require
-from nobody_sampler.runtimes.following import Answer, Follower, GenerationArguments, token_limit
+from nobody_sampler.runtimes.answers import Answer, token_limit
+from nobody_sampler.runtimes.calls import Call, running
+from nobody_sampler.runtimes.following import Follower
 from nobody_sampler.runtimes.vocabularies import tokenizer_vocabulary
 
 __all__ = ["GenerateKwargs", "generate_kwargs"]
 
 
-class GenerateKwargs(GenerationArguments):
+class GenerateKwargs(dict[str, Any]):
     """The keyword arguments for mlx-lm. They serve one call at a time, and any number in turn."""
 
+    def __init__(self, follower: Follower, arguments: dict[str, Any]) -> None:
+        super().__init__(arguments)
+        self._follower = follower
+
     def answer(self) -> Answer:
-        """The text and the finish reason of the call that just ended."""
+        """The answer of the call that just ended."""
         for answer in self._follower.answers():
             return answer
         raise ConfigError("Nothing has been generated yet.", place="answer()", remedy="Call generate first.")
@@ -37,9 +43,8 @@ def generate_kwargs(config: SamplerLike, tokenizer: Any) -> GenerateKwargs:
     follower = Follower(config, tokenizer_vocabulary(tokenizer, ends))
 
     def force_pick(tokens: Any, logits: Any) -> Any:
-        token = follower.pick_one(
-            np.array(tokens), np.array(logits[0].astype(mx.float32))
-        )  # NumPy has no bf16
+        row = np.array(logits[0].astype(mx.float32))  # NumPy has no bf16
+        token = follower.pick_one(np.array(tokens), row, _call())
         forced = mx.full(logits.shape, -np.inf, logits.dtype)
         forced[0, token] = 0
         return forced
@@ -48,3 +53,10 @@ def generate_kwargs(config: SamplerLike, tokenizer: Any) -> GenerateKwargs:
     if (limit := token_limit(config)) is not None:
         arguments["max_tokens"] = limit
     return GenerateKwargs(follower, arguments)
+
+
+def _call() -> Call:
+    for identity, variables in running("mlx_lm.generate", ("generate_step", "speculative_generate_step")):
+        limit = variables.get("max_tokens", -1)
+        return Call(identity, limit if limit > 0 else None)
+    return Call()

@@ -7,23 +7,19 @@ before we see them, except for its forced first token and its suppressed tokens,
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from nobody_sampler.config import SamplerConfig, SamplerLike, as_config
-from nobody_sampler.errors import ConfigError, TokenRejectedError
+from nobody_sampler.errors import ConfigError
 from nobody_sampler.extras import require
-from nobody_sampler.runtimes.following import (
-    Answer,
-    Follower,
-    GenerationArguments,
-    Ids,
-    prompt_history,
-    token_limit,
-)
+from nobody_sampler.runtimes.answers import Answer, token_limit
+from nobody_sampler.runtimes.beams import Beams
+from nobody_sampler.runtimes.calls import Call, running
+from nobody_sampler.runtimes.following import Follower
 from nobody_sampler.runtimes.vocabularies import tokenizer_vocabulary
-from nobody_sampler.sampling import SamplerChain
 from nobody_sampler.vocabulary import Vocabulary
 from nobody_sampler.vocabulary.huggingface import id_list
 
@@ -53,15 +49,25 @@ _OFF_VALUES: dict[str, Any] = {
     "top_p": 1.0,
     "typical_p": 1.0,
 }
-_CONTEXT_IF_UNSTATED = 4096
+# What architectures call the length of their context. Most have the first, or an alias for it.
+_CONTEXT_NAMES = (
+    *("max_position_embeddings", "max_seq_len", "max_target_positions", "max_decoder_position_embeddings"),
+    *("n_positions", "seq_length", "max_sequence_length", "model_max_length"),
+)
+UNSTATED_CONTEXT = 4096
 
 
-class GenerateKwargs(GenerationArguments):
+class GenerateKwargs(dict[str, Any]):
     """The keyword arguments for `model.generate`. They serve one call at a time, and any number in turn."""
 
+    def __init__(self, source: Follower | Beams, arguments: dict[str, Any]) -> None:
+        super().__init__(arguments)
+        self._source = source
+
     def answers(self, output: Any) -> list[Answer]:
-        """The text and the finish reason of each row of what `generate` just returned."""
-        return self._follower.answers(getattr(output, "sequences", output).cpu().numpy())
+        """The answer in each row of what `generate` just returned."""
+        sequences = output["sequences"] if isinstance(output, Mapping) else output
+        return self._source.answers(sequences.cpu().numpy())
 
 
 def generate_kwargs(config: SamplerLike, model: Any, tokenizer: Any) -> GenerateKwargs:
@@ -78,12 +84,12 @@ def generate_kwargs(config: SamplerLike, model: Any, tokenizer: Any) -> Generate
 
 def beam_search_kwargs(
     config: SamplerLike, model: Any, tokenizer: Any, *, num_beams: int = 4
-) -> dict[str, Any]:
+) -> GenerateKwargs:
     """Arguments for a beam search over what this config's constraint and shift steps leave."""
     config = as_config(config)
     processor = BeamSearchProcessor(config, model, tokenizer)
     arguments = _shared_arguments(config, model, model_vocabulary(model, tokenizer), processor)
-    return arguments | {"do_sample": False, "num_beams": num_beams}
+    return GenerateKwargs(processor._beams, arguments | {"do_sample": False, "num_beams": num_beams})
 
 
 def model_vocabulary(model: Any, tokenizer: Any) -> Vocabulary:
@@ -91,19 +97,29 @@ def model_vocabulary(model: Any, tokenizer: Any) -> Vocabulary:
     return tokenizer_vocabulary(tokenizer, model.generation_config.eos_token_id)
 
 
-def context_size(model: Any) -> int:
-    """How many tokens the model's positions cover."""
+def context_size(model: Any) -> int | None:
+    """How many tokens the model's positions cover, if it says. A recurrent model has no such limit."""
     settings = model.config.get_text_config(decoder=True)
-    return getattr(settings, "max_position_embeddings", None) or _CONTEXT_IF_UNSTATED
+    sizes = (getattr(settings, name, None) for name in _CONTEXT_NAMES)
+    return next((size for size in sizes if isinstance(size, int) and size > 0), None)
 
 
 def _pad_ids(model: Any, tokenizer: Any) -> set[int]:
     return {*id_list(tokenizer.pad_token_id), *id_list(model.generation_config.pad_token_id)}
 
 
-def _forces_first_token(model: Any) -> bool:
-    """Does every output open with a fixed token, as BART's does? It counts as part of the prompt."""
-    return model.config.is_encoder_decoder and model.generation_config.forced_bos_token_id is not None
+def _call(model_settings: Any, input_ids: Any) -> tuple[Call, Any]:
+    """The `generate` call that is running, and its settings: the model's, with those of the call on top."""
+    for identity, variables in running("transformers.generation.utils", ("generate",)):
+        settings: Any = variables.get("generation_config")
+        if getattr(settings, "max_length", None) is not None and not settings.is_assistant:
+            return Call(identity, settings.max_length - input_ids.shape[1]), settings
+    return Call(), model_settings
+
+
+def _is_forced(settings: Any, input_ids: Any) -> bool:
+    """Is this a fixed first token, as BART's or a translator's target language? It counts as prompt."""
+    return settings.forced_bos_token_id is not None and input_ids.shape[1] == 1
 
 
 def _shared_arguments(
@@ -118,11 +134,13 @@ def _shared_arguments(
     if ends != id_list(settings.eos_token_id):
         arguments["eos_token_id"] = ends
     if (limit := token_limit(config)) is not None:
-        arguments["max_new_tokens"] = limit + _forces_first_token(model)
+        # The call itself may force a first token. A constrained text ends by itself, so a spare does no harm.
+        may_force = settings.forced_bos_token_id is not None or config.constraint is not None
+        arguments["max_new_tokens"] = limit + (model.config.is_encoder_decoder and may_force)
         if settings.max_length is not None:
             arguments["max_length"] = None
     elif config.constraint is not None and settings.max_new_tokens is None:
-        arguments["max_length"] = context_size(model)  # the default of 20 new tokens would cut it off
+        arguments["max_length"] = context_size(model) or UNSTATED_CONTEXT  # the default is 20 new tokens
     return arguments
 
 
@@ -131,7 +149,7 @@ class _PickingProcessor:
 
     def __init__(self, follower: Follower, model: Any) -> None:
         self._follower = follower
-        self._forces_first_token = _forces_first_token(model)
+        self._settings = model.generation_config
         self._width: int | None = None
 
     def reset(self) -> None:
@@ -139,7 +157,8 @@ class _PickingProcessor:
         self._follower.reset()
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
-        if self._forces_first_token and input_ids.shape[1] == 1:
+        call, settings = _call(self._settings, input_ids)
+        if _is_forced(settings, input_ids):
             return scores
         self._width = self._width or scores.shape[1]
         if scores.shape[1] != self._width:
@@ -148,67 +167,31 @@ class _PickingProcessor:
                 place="assistant_model",
                 remedy="Use an assistant that shares the model's tokenizer.",
             )
-        picks = self._follower.pick(input_ids.cpu().numpy(), _as_array(scores))
+        picks = self._follower.pick(input_ids.cpu().numpy(), scores, call)
         forced = scores.new_full(scores.shape, -np.inf)
         forced[range(len(picks)), picks] = 0
         return forced
 
 
 class BeamSearchProcessor:
-    """A logits processor that applies a config's constraint and shift steps, and picks nothing.
-
-    Beam search reorders, copies and drops rows without notice, so each row's chain is forked from the one
-    that stood for the same tokens, less the last, in the call before. Its scores are log-probabilities.
-    """
+    """A logits processor that applies a config's constraint and shift steps, and picks nothing."""
 
     def __init__(self, config: SamplerLike, model: Any, tokenizer: Any) -> None:
-        self._vocabulary = model_vocabulary(model, tokenizer)
-        self._config = as_config(config)
-        self._config.compile(self._vocabulary)  # a bad config fails here, before the model runs
-        self._pad_ids = _pad_ids(model, tokenizer)
-        self._forces_first_token = _forces_first_token(model)
-        self._chains: dict[bytes, SamplerChain | None] = {}  # None: a beam that was kept only to fill a row
+        self._beams = Beams(as_config(config), model_vocabulary(model, tokenizer), _pad_ids(model, tokenizer))
+        self._settings = model.generation_config
 
     def reset(self) -> None:
         """Take the next call as the start of a new search."""
-        self._chains = {}
+        self._beams.reset()
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
-        if self._forces_first_token and input_ids.shape[1] == 1:
+        call, settings = _call(self._settings, input_ids)
+        if _is_forced(settings, input_ids):
             return scores
         histories = input_ids.cpu().numpy()
-        if any(history[:-1].tobytes() not in self._chains for history in histories):
-            self.reset()
-        distinct = {history.tobytes(): history for history in histories}
-        self._chains = {key: self._chain_at(history) for key, history in distinct.items()}
-
-        # Only the tokens that a search can take from one row are held to the budget; the rest are dropped.
-        has_budget = self._config.constraint is not None and self._config.max_tokens is not None
-        best = (1 + len(self._vocabulary.eos_ids)) * len(histories) if has_budget else None
-        shifted = np.full(scores.shape, -np.inf, np.float32)
-        for row, history, logits in zip(shifted, histories, _as_array(scores), strict=True):
-            chain = self._chains[history.tobytes()]
-            if chain is None or chain.finish_reason is not None:
-                ends = list(self._vocabulary.eos_ids)
-                row[ends] = logits[ends]
-            else:
-                row[:] = chain.apply(logits, best=best)
-        return scores.new_tensor(shifted)
-
-    def _chain_at(self, history: Ids) -> SamplerChain | None:
-        if not self._chains:
-            chain = self._config.compile(self._vocabulary)
-            chain.reset(prompt_history(history, self._vocabulary, self._pad_ids))
-            return chain
-        parent = self._chains[history[:-1].tobytes()]
-        if parent is None or parent.finish_reason is not None:
-            return parent
-        chain = parent.fork()
-        try:
-            chain.accept(int(history[-1]))
-        except TokenRejectedError:  # fewer tokens were allowed than there are beams; its score is -inf
-            return None
-        return chain
+        return scores.new_tensor(
+            self._beams.shift(histories, _as_array(scores), call, settings.num_beams or 1)
+        )
 
 
 def _as_array(scores: Any) -> Any:

@@ -34,6 +34,18 @@ def tokenizer_vocabulary(tokenizer: Any, eos_ids: int | Iterable[int] | None) ->
     return _cached(tokenizer, (size, ends), lambda: Vocabulary.from_tokenizer(tokenizer, ends))
 
 
+def served_vocabulary(tokenizer: Any, eos_ids: int | Iterable[int] | None) -> Vocabulary:
+    """The same for a server. It decodes a reply as the rest of its prompt, so a leading space stays."""
+    ends = (*id_list(getattr(tokenizer, "eos_token_id", None)), *id_list(eos_ids))
+
+    def load() -> Vocabulary:
+        read = Vocabulary.from_tokenizer(tokenizer, ())
+        known = [token for token in ends if 0 <= token < len(read)]
+        return Vocabulary(read.tokens, known, special_ids=read.special_ids)
+
+    return _cached(tokenizer, ("served", ends), load)
+
+
 def llama_vocabulary(llm: Any, *, keep_leading_space: bool) -> Vocabulary:
     """For a `llama_cpp.Llama`: it ends on every token that llama.cpp takes as the end of generation."""
     llama_cpp = require("llama_cpp", "llama-cpp")
@@ -42,10 +54,15 @@ def llama_vocabulary(llm: Any, *, keep_leading_space: bool) -> Vocabulary:
         table = read_gguf(Path(llm.model_path))
         handle = llama_cpp.llama_model_get_vocab(llm.model)
         ends = [token for token in range(len(table.tokens)) if llama_cpp.llama_vocab_is_eog(handle, token)]
+        # llama.cpp makes control tokens of some spellings, whatever type the file gives them.
+        kinds = (llama_cpp.llama_vocab_get_attr(handle, token) for token in range(len(table.tokens)))
+        control = {token for token, kind in enumerate(kinds) if kind & llama_cpp.LLAMA_TOKEN_ATTR_CONTROL}
+        for token in control.difference(table.special_ids):
+            table.tokens[token] = llama_cpp.llama_vocab_get_text(handle, token)
         return Vocabulary(
             table.tokens,
             [token for token in table.eos_ids if token in ends] + ends,
-            special_ids=table.special_ids,
+            special_ids=control.union(table.special_ids),
             strips_leading_space=table.strips_leading_space and not keep_leading_space,
         )
 

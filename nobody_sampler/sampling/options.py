@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from nobody_sampler.constraints import Constraint
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.steps import IgnoreEos, LogitsProcessor, Step, Terminal
-from nobody_sampler.steps.model import Length, Model, Seed, Text, TokenId, shown
+from nobody_sampler.steps.model import Count, Length, Model, Seed, Text, TokenId, shown, whole
 from nobody_sampler.steps.processors import is_processor, name_of
 
 DEFAULT_SEED = 1234
 
 Part = Step | LogitsProcessor | Constraint
+
+
+class LoopLimit(Model):
+    """When a text counts as repeating itself."""
+
+    repeats: Annotated[int, *whole(2, 1000)] = Field(
+        default=3, description="How many times in a row the same text may stand."
+    )
+    min_length: Annotated[int, *whole(1, 10_000)] = Field(
+        default=32, description="The fewest bytes that the repeats must take together, which spares [0,0,0]."
+    )
+    max_period: Annotated[int, *whole(1, 10_000)] = Field(
+        default=1024, description="The most bytes of one repeat."
+    )
 
 
 class ChainOptions(Model):
@@ -33,6 +47,24 @@ class ChainOptions(Model):
     stop_strings: tuple[Text, ...] = Field(
         default=(), description="A list of strings that end the text and are not part of it."
     )
+    reserve_tokens: Count | None = Field(
+        default=None,
+        description="Room kept for each value still to come; 0 keeps none. By default it follows max_tokens.",
+    )
+    max_reasoning_tokens: Count | None = Field(
+        default=None, description="The most tokens of reasoning. Then its end marker is written."
+    )
+    stop_loops: LoopLimit | None = Field(
+        default=None,
+        description="End a value, list or text that repeats itself: true, or the repeats allowed.",
+    )
+
+    @field_validator("stop_loops", mode="before")
+    @classmethod
+    def _from_short_form(cls, given: Any) -> Any:
+        if isinstance(given, bool):
+            return {} if given else None
+        return {"repeats": given} if isinstance(given, int) else given
 
 
 def check_addition(options: ChainOptions, parts: Iterable[Part], part: object, place: str) -> None:
@@ -81,7 +113,13 @@ def as_data(options: ChainOptions, parts: Iterable[Part]) -> dict[str, Any]:
             data["terminal"] = part.to_data()
         else:
             data["steps"].append(part.to_data() if isinstance(part, Step) else name_of(part))
-    given = {name: value for name in ChainOptions.model_fields if (value := getattr(options, name))}
-    stops = {name: list(value) if isinstance(value, tuple) else value for name, value in given.items()}
+    given = {name: getattr(options, name) for name in ChainOptions.model_fields}
+    limits = {name: _plain(value) for name, value in given.items() if value not in (None, ())}
     constraint = {"constraint": data.pop("constraint")} if "constraint" in data else {}
-    return data | {"seed": options.seed} | stops | constraint
+    return data | {"seed": options.seed} | limits | constraint
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, LoopLimit):
+        return value.model_dump()
+    return list(value) if isinstance(value, tuple) else value

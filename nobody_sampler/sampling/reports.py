@@ -30,6 +30,7 @@ class StepReport:
         probability_kept: how much of the input's probability those tokens had.
         entropy: in nats.
         leading: the most probable tokens, in rank order.
+        note: what the figures do not show, such as how `xtc`'s coin fell. Most stages have none.
     """
 
     name: str
@@ -38,6 +39,7 @@ class StepReport:
     probability_kept: float
     entropy: float
     leading: tuple[LeadingToken, ...]
+    note: str = ""
 
 
 class Reporter:
@@ -49,7 +51,7 @@ class Reporter:
         self._vocabulary = vocabulary
         self._leading = leading
 
-    def report(self, name: str, label: str, candidates: Candidates) -> StepReport:
+    def report(self, name: str, label: str, candidates: Candidates, note: str = "") -> StepReport:
         """The report on one stage's result."""
         live = candidates.listed()
         head = live.top(self._leading).listed()
@@ -62,6 +64,7 @@ class Reporter:
             probability_kept=min(float(self._original[live.ids].sum()), 1.0),
             entropy=live.entropy(),
             leading=tuple(LeadingToken(token, self._text(token), p) for token, p in leading),
+            note=note,
         )
 
     def _text(self, token: int) -> str | None:

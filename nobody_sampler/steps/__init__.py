@@ -2,6 +2,7 @@
 
 from nobody_sampler.steps.base import ProcessorPriority, ShiftStep, Step, Terminal
 from nobody_sampler.steps.biases import BadWords, IgnoreEos, LogitBias, MinTokens
+from nobody_sampler.steps.catalogue import register_step
 from nobody_sampler.steps.dry import Dry
 from nobody_sampler.steps.filters import (
     EpsilonCutoff,
@@ -18,6 +19,7 @@ from nobody_sampler.steps.filters import (
 )
 from nobody_sampler.steps.infill import Infill
 from nobody_sampler.steps.penalties import LzPenalty, NoRepeatNgram, Penalties, RepetitionPenaltyProcessor
+from nobody_sampler.steps.phrases import BanPhrases
 from nobody_sampler.steps.processors import LogitsProcessor, SamplingContext
 from nobody_sampler.steps.temperatures import DynamicTemperature, Smoothing, Temperature
 from nobody_sampler.steps.terminals import AdaptiveP, Dist, Greedy, MirostatV1, MirostatV2
@@ -25,6 +27,7 @@ from nobody_sampler.steps.terminals import AdaptiveP, Dist, Greedy, MirostatV1, 
 __all__ = [
     "AdaptiveP",
     "BadWords",
+    "BanPhrases",
     "Dist",
     "Dry",
     "DynamicTemperature",
@@ -58,4 +61,5 @@ __all__ = [
     "TopP",
     "TypicalP",
     "Xtc",
+    "register_step",
 ]

@@ -10,11 +10,11 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from nobody_sampler.errors import ConfigError
-from nobody_sampler.masking.mask import Ids
-from nobody_sampler.steps.base import ProcessorPriority, Rule, ShiftStep, Tracker
+from nobody_sampler.masking.masks import Ids
+from nobody_sampler.steps.base import ProcessorPriority, Runner, ShiftStep, Tracker
 from nobody_sampler.steps.candidates import LARGEST, Candidates, Offsets
-from nobody_sampler.steps.model import Count, TokenId
-from nobody_sampler.steps.pick import Pick, Setting
+from nobody_sampler.steps.model import Count, ListOf, TokenId
+from nobody_sampler.steps.pick import Environment, Pick
 
 BiasPairs = tuple[tuple[int, float], ...]
 
@@ -36,8 +36,10 @@ def _finite_or_ban(bias: float) -> float:
 def _summed(pairs: BiasPairs) -> BiasPairs:
     totals: dict[int, float] = {}
     for token, bias in pairs:
-        parts = (totals.get(token, 0.0), bias)
-        totals[token] = -math.inf if -math.inf in parts else max(-1e308, min(sum(parts), 1e308))
+        earlier = totals.get(token, 0.0)
+        total = totals[token] = earlier + bias
+        if abs(total) > 1e308 and -math.inf not in (earlier, bias):  # only a ban is infinite
+            totals[token] = math.copysign(1e308, total)
     return tuple(sorted(totals.items()))
 
 
@@ -52,7 +54,7 @@ _Bias = Annotated[
     AfterValidator(_finite_or_ban),
 ]
 Biases = Annotated[
-    tuple[tuple[TokenId, _Bias], ...],
+    ListOf[tuple[TokenId, _Bias]],
     BeforeValidator(_as_pairs),
     AfterValidator(_summed),
     PlainSerializer(_as_json, when_used="json"),
@@ -74,19 +76,17 @@ class LogitBias(BiasStep):
     """`z[t] ← z[t] + biases[t]`. A bias of `-inf` bans the token, and repeated ids add up."""
 
     name = "logit_bias"
+    is_keyed_by_id = True
+    off_at = 0
     aliases: ClassVar = {"logit_bias": "biases"}
 
     biases: Biases
 
     @property
-    def is_off(self) -> bool:
-        return not self.biases
-
-    @property
     def token_ids(self) -> tuple[int, ...]:
         return tuple(token for token, _ in self.biases)
 
-    def start(self, setting: Setting) -> Rule:
+    def start(self, environment: Environment) -> Runner:
         return _Biasing(self.biases)
 
 
@@ -129,24 +129,21 @@ class IgnoreEos(BiasStep):
 
     name = "ignore_eos"
 
-    def start(self, setting: Setting) -> Rule:
-        return _EndBan(self.name, setting.vocabulary.eos_ids if setting.vocabulary else (), math.inf)
+    def start(self, environment: Environment) -> Runner:
+        return _EndBan(self.name, environment.vocabulary.eos_ids if environment.vocabulary else (), math.inf)
 
 
 class MinTokens(BiasStep):
     """Ban the end tokens and the stop ids while fewer than `count` tokens have been generated."""
 
     name = "min_tokens"
+    off_at = 0
     other_names = ("min_new_tokens",)
 
     count: Count = Field(description="The fewest tokens to generate; 0 is off.")
 
-    @property
-    def is_off(self) -> bool:
-        return self.count == 0
-
-    def start(self, setting: Setting) -> Rule:
-        return _EndBan(self.name, setting.end_ids, self.count)
+    def start(self, environment: Environment) -> Runner:
+        return _EndBan(self.name, environment.end_ids, self.count)
 
 
 class BadWords(BiasStep):
@@ -156,21 +153,18 @@ class BadWords(BiasStep):
     """
 
     name = "bad_words"
+    off_at = 0
     other_names = ("bad_words_ids",)
 
-    sequences: tuple[Annotated[tuple[TokenId, ...], Field(min_length=1)], ...] = Field(
+    sequences: ListOf[Annotated[ListOf[TokenId], Field(min_length=1)]] = Field(
         description="Lists of token ids."
     )
-
-    @property
-    def is_off(self) -> bool:
-        return not self.sequences
 
     @property
     def token_ids(self) -> tuple[int, ...]:
         return tuple(token for sequence in self.sequences for token in sequence)
 
-    def start(self, setting: Setting) -> Rule:
+    def start(self, environment: Environment) -> Runner:
         return _BadEndings(self.sequences)
 
 

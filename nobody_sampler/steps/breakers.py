@@ -1,58 +1,51 @@
-"""Finding DRY's sequence breakers, given as tokens or as text, at the end of a history."""
+"""Finding DRY's sequence breakers, given as tokens or as text, at the end of a history.
+
+Only the history's tokens are ever asked about, so each is searched as it comes, and the vocabulary never is.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache
-from weakref import WeakKeyDictionary
+import re
+from collections.abc import Sequence
 
-from nobody_sampler.steps.pick import Setting
-from nobody_sampler.vocabulary import Vocabulary
+from nobody_sampler.steps.pick import Environment
 
 Breaker = int | tuple[int, ...] | str
 
 _MOST_BYTES = 40  # llama.cpp's bounds on the strings
 _MOST_STRINGS = 64
 
-_searches: WeakKeyDictionary[Vocabulary, Callable[[bytes], frozenset[int]]] = WeakKeyDictionary()
 
-
-def _tokens_containing(vocabulary: Vocabulary, text: bytes) -> frozenset[int]:
-    """A scan of the vocabulary costs as much as many picks, so its results are kept."""
-    if vocabulary not in _searches:
-        tokens = vocabulary.tokens
-
-        @lru_cache(maxsize=2 * _MOST_STRINGS)
-        def search(text: bytes) -> frozenset[int]:
-            return frozenset(token for token, spelling in enumerate(tokens) if spelling.find(text) >= 0)
-
-        _searches[vocabulary] = search
-    return _searches[vocabulary](text)
+def used_strings(entries: Sequence[Breaker]) -> list[bytes]:
+    """The breakers that are text, as far as they count."""
+    encoded = (entry.encode()[:_MOST_BYTES] for entry in entries if isinstance(entry, str))
+    return list(dict.fromkeys(encoded))[:_MOST_STRINGS]
 
 
 class Breakers:
     """The breakers of one `dry` step, for one vocabulary."""
 
-    def __init__(self, entries: Sequence[Breaker], setting: Setting) -> None:
+    def __init__(self, entries: Sequence[Breaker], environment: Environment) -> None:
         sequences = {(entry,) if isinstance(entry, int) else entry for entry in entries}
-        singles = {entry[0] for entry in sequences if isinstance(entry, tuple) and len(entry) == 1}
+        self._singles = {entry[0] for entry in sequences if isinstance(entry, tuple) and len(entry) == 1}
         self._sequences = {entry for entry in sequences if isinstance(entry, tuple) and len(entry) > 1}
         self._lengths = sorted({len(sequence) for sequence in self._sequences})
         self._spellings: tuple[bytes, ...] = ()
-        encoded = (entry.encode()[:_MOST_BYTES] for entry in entries if isinstance(entry, str))
-        texts = list(dict.fromkeys(encoded))[:_MOST_STRINGS]
+        texts = used_strings(entries)
         if texts:
-            vocabulary = setting.needed_vocabulary(
+            vocabulary = environment.needed_vocabulary(
                 "to find the tokens of dry's seq_breakers", other_way=", or give the breakers as token ids"
             )
             self._spellings = vocabulary.tokens
-            singles.update(*(_tokens_containing(vocabulary, text) for text in texts))
+        self._find_text = re.compile(b"|".join(map(re.escape, texts))).search
         self._long_texts = [text for text in texts if len(text) > 1]
-        self.single_tokens = frozenset(singles)
 
     def shortest_at_end(self, history: Sequence[int]) -> int:
         """The length in tokens of the shortest breaker that ends the history; 0 if none does."""
-        if history[-1] in self.single_tokens:
+        token = history[-1]
+        if token in self._singles or (
+            token < len(self._spellings) and self._find_text(self._spellings[token])
+        ):
             return 1
         if not (self._lengths or self._long_texts):
             return 0

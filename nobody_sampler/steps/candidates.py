@@ -21,7 +21,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from nobody_sampler.masking.mask import Ids
+from nobody_sampler.masking.masks import Ids
 from nobody_sampler.steps.weights import Cumulative, Floats
 
 LARGEST = float(np.finfo(np.float32).max)

@@ -17,16 +17,16 @@ from typing import Annotated, ClassVar, Self
 import numpy as np
 from pydantic import Field
 
-from nobody_sampler.masking.mask import Ids
-from nobody_sampler.steps.base import Rule, Tracker
+from nobody_sampler.masking.masks import Ids
+from nobody_sampler.steps.base import Runner, Tracker
 from nobody_sampler.steps.breakers import Breakers
 from nobody_sampler.steps.candidates import LARGEST, Candidates, Offsets
-from nobody_sampler.steps.model import Count, Flag, NonNegative, Number, Text, TokenId
-from nobody_sampler.steps.penalties import LastN, RepetitionStep
-from nobody_sampler.steps.pick import Pick, Setting
+from nobody_sampler.steps.model import Count, Flag, ListOf, NonNegative, Number, Text, TokenId
+from nobody_sampler.steps.penalties import IncludePrompt, LastN, RepetitionStep
+from nobody_sampler.steps.pick import Environment, Pick
 
 BreakerList = Annotated[
-    tuple[TokenId | Text | Annotated[tuple[TokenId, ...], Field(min_length=1)], ...],
+    ListOf[TokenId | Text | Annotated[ListOf[TokenId], Field(min_length=1)]],
     Field(description="Where matches stop: a list of strings, token ids or lists of ids."),
 ]
 DEFAULT_BREAKERS = ("\n", ":", '"', "*")
@@ -75,6 +75,7 @@ class Dry(RepetitionStep):
     strict_length: Flag = Field(
         default=False, description="Penalise only matches longer than `allowed_length`, as in Metrale."
     )
+    include_prompt: IncludePrompt = True
 
     @property
     def is_off(self) -> bool:
@@ -85,8 +86,8 @@ class Dry(RepetitionStep):
         entries = (entry if isinstance(entry, tuple) else (entry,) for entry in self.seq_breakers)
         return tuple(token for entry in entries for token in entry if isinstance(token, int))
 
-    def start(self, setting: Setting) -> Rule:
-        return _Repeats(self, Breakers(self.seq_breakers, setting))
+    def start(self, environment: Environment) -> Runner:
+        return _Repeats(self, Breakers(self.seq_breakers, environment))
 
 
 class _Repeats(Tracker):
@@ -96,8 +97,10 @@ class _Repeats(Tracker):
         super().__init__()
         self._step = step
         self._breakers = breakers
+        self.reads_prompt = step.include_prompt
         self._window = step.penalty_last_n if step.penalty_last_n > 0 else sys.maxsize
         self._shortest = step.allowed_length + step.strict_length
+        self._first_place = max(self._shortest, 1)
         self._key_length = min(self._shortest, _LONGEST_KEY)
         if step.base > 1.000001:
             self._most_exponent = int(_LOG_LARGEST / math.log(step.base))
@@ -116,11 +119,12 @@ class _Repeats(Tracker):
         return self.history[place - self._longest : place + 1].tobytes()
 
     def _is_indexed(self, place: int) -> bool:
-        return place >= max(self._shortest, 1) and self.history[place] not in self._breakers.single_tokens
+        """Whether the place can match, and its follower is not itself a breaker."""
+        return place >= self._first_place and self._last_breakers[place + 1][0] != place
 
     def push(self, token: int) -> None:
         place = len(self.history)
-        super().push(token)
+        self.history.append(token)
         breaker = self._last_breakers[-1]
         length = self._breakers.shortest_at_end(self.history)
         if length and place + 1 - length >= breaker[0]:
@@ -167,10 +171,14 @@ class _Repeats(Tracker):
         if end - start <= step.allowed_length or cap < self._shortest:
             return candidates
         places = self._places.get(self._key(end))
-        if not places or places[-1] < start + max(self._shortest, 1):
+        if not places or places[-1] < start + self._first_place:
             return candidates
-        inside = np.array(places[bisect_left(places, start + max(self._shortest, 1)) :], np.intp)
-        followers, lengths = self._matches(inside, start, cap)
+        inside = np.array(places[bisect_left(places, start + self._first_place) :], np.intp)
+        try:
+            followers, lengths = self._matches(inside, start, cap)
+        except BaseException:  # the traceback holds a view of the history, which then could not grow
+            self.history = self.history[:]
+            raise
         if self._shortest > _LONGEST_KEY:
             followers, lengths = followers[lengths >= self._shortest], lengths[lengths >= self._shortest]
             if not len(followers):

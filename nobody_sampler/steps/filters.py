@@ -25,13 +25,10 @@ class TopK(Filter):
     """Keep the first `top_k` tokens in rank order: exactly that many, even across a tie."""
 
     name = "top_k"
+    off_at = 0
     aliases: ClassVar = {"k": "top_k"}
 
     top_k: Count = Field(default=40, description="How many tokens to keep; 0 is off.")
-
-    @property
-    def is_off(self) -> bool:
-        return self.top_k == 0
 
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
         return candidates.top(self.top_k)
@@ -44,15 +41,12 @@ class TopP(Filter):
     """
 
     name = "top_p"
+    off_at = 1
     other_names = ("nucleus",)
     aliases: ClassVar = {"p": "top_p"}
 
     top_p: Share = Field(default=0.95, description="The share of the probability to keep; 1 is off.")
     min_keep: MinKeep = 1
-
-    @property
-    def is_off(self) -> bool:
-        return self.top_p == 1
 
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
         return candidates.top(max(candidates.count_covering(self.top_p), self.min_keep))
@@ -65,14 +59,11 @@ class MinP(Filter):
     """
 
     name = "min_p"
+    off_at = 0
     aliases: ClassVar = {"p": "min_p"}
 
     min_p: Share = Field(default=0.05, description="A share of the best token's probability; 0 is off.")
     min_keep: MinKeep = 1
-
-    @property
-    def is_off(self) -> bool:
-        return self.min_p == 0
 
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
         return candidates.above(candidates.peak() + math.log(self.min_p), self.min_keep)
@@ -87,15 +78,12 @@ class TypicalP(Filter):
     """
 
     name = "typical_p"
+    off_at = 1
     other_names = ("typical", "typ_p", "typ")
     aliases: ClassVar = {"p": "typ_p", "typical_p": "typ_p"}
 
     typ_p: Share = Field(default=0.9, description="The share of the probability to keep; 1 is off.")
     min_keep: MinKeep = 1
-
-    @property
-    def is_off(self) -> bool:
-        return self.typ_p == 1
 
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
         everyone = candidates.listed()
@@ -126,16 +114,13 @@ class TopNSigma(Filter):
     """
 
     name = "top_n_sigma"
+    off_at = 0
     aliases: ClassVar = {"top_n_sigma": "n"}
 
     n: NonNegative = Field(default=1.0, description="How many standard deviations to keep; 0 is off.")
     anchor: Literal["max", "mean"] = Field(
         default="max", description="Where to measure from: max as in llama.cpp, or mean as in Metrale."
     )
-
-    @property
-    def is_off(self) -> bool:
-        return self.n == 0
 
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
         everyone = candidates.listed()
@@ -173,19 +158,24 @@ class Xtc(Filter):
             return candidates
         return candidates.edited(Drop(likely.top(dropped).listed().ids))
 
+    def note(self, pick: Pick) -> str:
+        """How the coin fell in the `apply` that has just run."""
+        if self.xtc_probability == 1:
+            return ""
+        outcome = "acts" if pick.last_coin < self.xtc_probability else "does not act"
+        share = f"{100 * self.xtc_probability:g}%"
+        return f"A coin flip: xtc acts on {share} of picks. With this seed it {outcome} here."
+
 
 class TopA(Filter):
     """Keep the tokens with `p ≥ a · max(p)²`, as in text-generation-webui."""
 
     name = "top_a"
+    off_at = 0
     aliases: ClassVar = {"top_a": "a"}
 
     a: Share = Field(description="A share of the square of the best token's probability; 0 is off.")
     min_keep: MinKeep = 1
-
-    @property
-    def is_off(self) -> bool:
-        return self.a == 0
 
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
         return candidates.above(candidates.logit_at(self.a / candidates.mass()), self.min_keep)
@@ -200,14 +190,11 @@ class TailFree(Filter):
     """
 
     name = "tail_free"
+    off_at = 1
     other_names = ("tfs", "tfs_z")
 
     tfs: Share = Field(description="The share of the curvature to keep; 1 is off.")
     min_keep: MinKeep = 1
-
-    @property
-    def is_off(self) -> bool:
-        return self.tfs == 1
 
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
         everyone = candidates.listed()
@@ -222,14 +209,11 @@ class EpsilonCutoff(Filter):
     """Keep the tokens with `p ≥ epsilon`, as in transformers."""
 
     name = "epsilon_cutoff"
+    off_at = 0
     aliases: ClassVar = {"epsilon_cutoff": "epsilon"}
 
     epsilon: Cutoff
     min_keep: MinKeep = 1
-
-    @property
-    def is_off(self) -> bool:
-        return self.epsilon == 0
 
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
         return candidates.likelier_than(self.epsilon, self.min_keep)
@@ -239,14 +223,11 @@ class EtaCutoff(Filter):
     """Keep the tokens with `p ≥ min(epsilon, √epsilon · e^-H)`, as in transformers."""
 
     name = "eta_cutoff"
+    off_at = 0
     aliases: ClassVar = {"eta_cutoff": "epsilon"}
 
     epsilon: Cutoff
     min_keep: MinKeep = 1
-
-    @property
-    def is_off(self) -> bool:
-        return self.epsilon == 0
 
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
         everyone = candidates.listed()

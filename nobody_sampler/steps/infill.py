@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from nobody_sampler.errors import ConfigError
-from nobody_sampler.steps.base import Rule, ShiftStep
+from nobody_sampler.steps.base import Runner, ShiftStep
 from nobody_sampler.steps.candidates import Candidates, Listed
-from nobody_sampler.steps.pick import Pick, Setting
+from nobody_sampler.steps.pick import Environment, Pick
 from nobody_sampler.vocabulary import Vocabulary
 
 
@@ -29,8 +29,8 @@ class Infill(ShiftStep):
 
     name = "infill"
 
-    def start(self, setting: Setting) -> Rule:
-        vocabulary = setting.needed_vocabulary("for infill, which reads the tokens' texts")
+    def start(self, environment: Environment) -> Runner:
+        vocabulary = environment.needed_vocabulary("for infill, which reads the tokens' texts")
         if not vocabulary.eos_ids:
             raise ConfigError("infill needs an end token.", remedy="Give the vocabulary its eos_ids.")
         return _Infilling(vocabulary)

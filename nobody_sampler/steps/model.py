@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import copy
 import difflib
+import re
 import reprlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import wraps
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, ParamSpec, TypeVar, get_args
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -19,6 +20,10 @@ MAX_TOKEN_COUNT = 2**24  # far above any vocabulary, and small enough for a tabl
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+_T = TypeVar("_T")
+_NUMERAL = re.compile(
+    r"\s*+[-+]?(?:(?P<whole>[0-9]{1,100})|(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?)\s*+"
+)
 
 
 def _whole(value: Any) -> Any:
@@ -43,6 +48,7 @@ Positive = Annotated[Number, Field(gt=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Flag = Annotated[bool, Field(strict=True)]
 Text = Annotated[str, Field(strict=True, min_length=1)]
+ListOf = Annotated[tuple[_T, ...], Field(fail_fast=True)]  # a report on every bad item could take gigabytes
 
 
 def shown(value: object) -> str:
@@ -53,11 +59,16 @@ def shown(value: object) -> str:
         return "a huge number"
 
 
+def nearest_name(name: object, known: Iterable[str]) -> str | None:
+    """The one of `known` that `name` most likely misspells."""
+    return next(iter(difflib.get_close_matches(str(name)[:80].lower(), list(known), n=1, cutoff=0.5)), None)
+
+
 def unknown_name(name: object, known: Iterable[str], what: str, place: str) -> ConfigError:
     """The error for a name that is not among `known`, with the nearest one that is."""
     known = list(known)
-    nearest = difflib.get_close_matches(str(name)[:80].lower(), known, n=1, cutoff=0.5)
-    guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    nearest = nearest_name(name, known)
+    guess = f"Did you mean {nearest!r}? " if nearest else ""
     choices = f"The choices are: {', '.join(known)}." if known else "Leave it out: there are none."
     return ConfigError(f"There is no {what} named {shown(name)}.", place=place, remedy=guess + choices)
 
@@ -114,6 +125,32 @@ def under_own_names(kind: type[Model], values: dict[str, Any]) -> dict[str, Any]
     return renamed
 
 
+def with_numbers(kind: type[Model], values: dict[str, Any]) -> dict[str, Any]:
+    """A preset's values for `kind`'s fields, with `"0.7"` as 0.7 in each field that takes no text."""
+    return {
+        name: value if _takes_text(kind.model_fields[name].annotation) else unquoted(value)
+        for name, value in values.items()
+    }
+
+
+def _takes_text(annotation: Any) -> bool:
+    return annotation in (str, Any) or any(map(_takes_text, get_args(annotation)))
+
+
+def unquoted(value: Any) -> Any:
+    """`value` with each string that spells a number, at any depth, as that number."""
+    if isinstance(value, int | float):
+        return value
+    if isinstance(value, str):
+        numeral = _NUMERAL.fullmatch(value)
+        return value if numeral is None else int(value) if numeral["whole"] else float(value)
+    if isinstance(value, list | tuple):
+        return list(map(unquoted, value))
+    return (
+        dict(zip(value, map(unquoted, value.values()), strict=True)) if isinstance(value, Mapping) else value
+    )
+
+
 def taking_aliases(kind: type[Model]) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
     """Let a function whose parameters are `kind`'s fields also take their aliases."""
 
@@ -151,8 +188,8 @@ def _translated(kind: type[Model], error: ValidationError) -> SamplerError:
         return ConfigError(f"{rule}.", place=kind.__name__, remedy="Give its fields by name.")
     field, *inner = fault["loc"]
     place = str(field) + "".join(f"[{part}]" for part in inner if isinstance(part, int))
-    meaning = kind.model_fields[str(field)].description
+    meaning = kind.model_fields[str(field)].description or ""
     if fault["type"] == "missing" and not inner:
-        return ConfigError(f"{field} has no default.", place=place, remedy=f"Give it. {meaning}")
+        return ConfigError(f"{field} has no default.", place=place, remedy=f"Give it. {meaning}".strip())
     cause = f"{field} cannot take {shown(fault['input'])}. {rule.replace('valid tuple', 'list')}."
-    return ConfigError(cause, place=place, remedy=f"Correct the value. {meaning}")
+    return ConfigError(cause, place=place, remedy=f"Correct the value. {meaning}".strip())

@@ -1,24 +1,28 @@
 """Steps that discourage repetition by counting tokens and n-grams in the history.
 
-Counts change by a constant amount of work for each token that enters or leaves the window.
+Counts are kept up to date as tokens enter and leave the window, and only for the tokens that are in it.
 """
 
 from __future__ import annotations
 
+from array import array
+from bisect import bisect_left
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
-from nobody_sampler.masking.mask import Ids
-from nobody_sampler.steps.base import ProcessorPriority, Rule, ShiftStep, Tracker
+from nobody_sampler.masking.masks import Ids
+from nobody_sampler.steps.base import ProcessorPriority, Runner, ShiftStep, Tracker
 from nobody_sampler.steps.candidates import LARGEST, Candidates, Offsets, saturated
-from nobody_sampler.steps.model import Count, Length, NonNegative, Number, Positive, Window
-from nobody_sampler.steps.pick import Pick, Setting
+from nobody_sampler.steps.model import Count, Flag, Length, NonNegative, Number, Positive, Window
+from nobody_sampler.steps.pick import Environment, Pick
 from nobody_sampler.steps.processors import SamplingContext
 from nobody_sampler.steps.weights import Floats
 
 LastN = Annotated[Window, Field(description="How many of the last tokens count; -1 is all, 0 is off.")]
+IncludePrompt = Annotated[Flag, Field(description="Whether the prompt counts, or only the generated tokens.")]
 
 
 class RepetitionStep(ShiftStep):
@@ -53,26 +57,34 @@ class Penalties(RepetitionStep):
     repeat_mode: Literal["once", "per_occurrence"] = Field(
         default="once", description="once as in llama.cpp, or per_occurrence as in Metrale and Ferrum."
     )
+    include_prompt: IncludePrompt = True
 
     @property
     def is_off(self) -> bool:
         neutral = (self.penalty_repeat, self.penalty_freq, self.penalty_present) == (1, 0, 0)
         return neutral or self.penalty_last_n == 0
 
-    def start(self, setting: Setting) -> Rule:
+    def start(self, environment: Environment) -> Runner:
         return _TokenCounts(self)
 
     def penalised(self, logits: Floats, counts: Ids) -> Floats:
         """The rule, for finite logits and each one's count, which may be 0."""
-        seen = counts > 0
-        with np.errstate(over="ignore"):
-            if self.penalty_repeat != 1:
-                ratio = self.penalty_repeat ** (seen if self.repeat_mode == "once" else counts)
-                ratio = np.minimum(np.maximum(ratio, 1e-300), 1e300)  # a logit of 0 must stay 0
-                logits = saturated(np.where(logits > 0, logits / ratio, logits * ratio))
-            if self.penalty_freq or self.penalty_present:
-                logits = saturated(logits - counts * self.penalty_freq - seen * self.penalty_present)
-        return logits
+        return self._penalised(logits, counts > 0, counts.astype(np.float64))
+
+    @np.errstate(over="ignore")
+    def _penalised(self, logits: Floats, seen: NDArray[np.bool_], counts: Floats) -> Floats:
+        if self.penalty_repeat != 1:
+            # A ratio of 0 or infinity would make a NaN of a logit of 0.
+            if self.repeat_mode == "once":
+                ratio = np.where(seen, min(max(self.penalty_repeat, 1e-300), 1e300), 1.0)
+            else:
+                ratio = np.minimum(np.maximum(self.penalty_repeat**counts, 1e-300), 1e300)
+            logits = saturated(np.where(logits > 0, logits / ratio, logits * ratio))
+        if self.penalty_freq:
+            logits = logits - counts * self.penalty_freq
+        if self.penalty_present:
+            logits = logits - seen * self.penalty_present
+        return saturated(logits) if self.penalty_freq or self.penalty_present else logits
 
 
 class _TokenCounts(Tracker):
@@ -82,23 +94,26 @@ class _TokenCounts(Tracker):
         super().__init__()
         self._step = step
         self._window = step.penalty_last_n
+        self.reads_prompt = step.include_prompt
         self.raises = step.penalty_repeat < 1 or step.penalty_freq < 0 or step.penalty_present < 0
-        self._counts: Ids = np.zeros(1, np.intp)  # by id; the last entry stays 0, for all the ids past it
-        self._slots: dict[int, int] = {}  # where each token that is in the window stands in `_distinct`
-        self._distinct: Ids = np.zeros(64, np.intp)
+        self._tokens = array("q")  # those in the window, ascending
+        self._counts = array("d")  # in the same order
 
     @property
     def ids(self) -> Ids:
-        return self._distinct[: len(self._slots)]
+        return np.array(self._tokens)
 
     def __call__(self, ids: Ids, logits: Floats) -> Floats:
-        return self._step.penalised(logits, self._counts.take(ids, mode="clip"))
+        # No view gets a name: one that a traceback kept alive would stop its array from growing.
+        at = np.frombuffer(self._tokens, np.int64).searchsorted(ids)
+        seen = np.frombuffer(self._tokens, np.int64).take(at, mode="clip") == ids
+        return self._step._penalised(logits, seen, np.frombuffer(self._counts).take(at, mode="clip") * seen)
 
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
-        return candidates.edited(self) if self._slots else candidates
+        return candidates.edited(self) if self._tokens else candidates
 
     def push(self, token: int) -> None:
-        super().push(token)
+        self.history.append(token)
         self._enter(token)
         if 0 < self._window < len(self.history):
             self._leave(self.history[-self._window - 1])
@@ -109,23 +124,18 @@ class _TokenCounts(Tracker):
         self._leave(self.history.pop())
 
     def _enter(self, token: int) -> None:
-        if token not in self._slots:
-            if token + 1 >= len(self._counts):
-                self._counts = np.pad(self._counts, (0, token + 2))
-            if len(self._slots) == len(self._distinct):
-                self._distinct = np.pad(self._distinct, (0, len(self._distinct)))
-            self._distinct[len(self._slots)] = token
-            self._slots[token] = len(self._slots)
-        self._counts[token] += 1
+        at = bisect_left(self._tokens, token)
+        if at < len(self._tokens) and self._tokens[at] == token:
+            self._counts[at] += 1
+        else:
+            self._tokens.insert(at, token)
+            self._counts.insert(at, 1)
 
     def _leave(self, token: int) -> None:
-        self._counts[token] -= 1
-        if not self._counts[token]:
-            slot = self._slots.pop(token)
-            last = self._distinct.item(len(self._slots))
-            if last != token:
-                self._distinct[slot] = last
-                self._slots[last] = slot
+        at = bisect_left(self._tokens, token)
+        self._counts[at] -= 1
+        if not self._counts[at]:
+            del self._tokens[at], self._counts[at]
 
 
 class RepetitionPenaltyProcessor(RepetitionStep):
@@ -135,6 +145,7 @@ class RepetitionPenaltyProcessor(RepetitionStep):
     """
 
     name = "repetition_penalty"
+    off_at = 1
 
     penalty: Positive = Field(description="Scales a token's logit once for each occurrence; 1 is off.")
 
@@ -142,16 +153,12 @@ class RepetitionPenaltyProcessor(RepetitionStep):
 
         def __init__(self, penalty: float) -> None: ...
 
-    @property
-    def is_off(self) -> bool:
-        return self.penalty == 1
-
     def as_penalties(self) -> Penalties:
         """The same rule as the more general step."""
         return Penalties(penalty_repeat=self.penalty, penalty_last_n=-1, repeat_mode="per_occurrence")
 
-    def start(self, setting: Setting) -> Rule:
-        return self.as_penalties().start(setting)
+    def start(self, environment: Environment) -> Runner:
+        return self.as_penalties().start(environment)
 
     def process(self, ctx: SamplingContext) -> None:
         """Apply the rule to `ctx.logits`, for use from within another processor."""
@@ -217,16 +224,13 @@ class LzPenalty(RepetitionStep):
     """
 
     name = "lz_penalty"
+    off_at = 0
     aliases: ClassVar = {"lz_penalty": "strength"}
 
     strength: NonNegative = Field(description="Taken off for each repeated 3-gram; 0 is off.")
     window: Length = Field(default=256, description="How many of the last tokens count.")
 
-    @property
-    def is_off(self) -> bool:
-        return self.strength == 0
-
-    def start(self, setting: Setting) -> Rule:
+    def start(self, environment: Environment) -> Runner:
         return _LzCounts(self)
 
 
@@ -254,15 +258,12 @@ class NoRepeatNgram(RepetitionStep):
     """
 
     name = "no_repeat_ngram"
+    off_at = 0
     other_names = ("no_repeat_ngram_size",)
 
     size: Count = Field(description="The length of the n-grams; 0 is off.")
 
-    @property
-    def is_off(self) -> bool:
-        return self.size == 0
-
-    def start(self, setting: Setting) -> Rule:
+    def start(self, environment: Environment) -> Runner:
         return _SeenNgrams((self.size,), None)
 
 

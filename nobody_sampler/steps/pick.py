@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any
 
 from nobody_sampler.errors import ConfigError, LogitsError
-from nobody_sampler.masking.mask import Ids, TokenMask
+from nobody_sampler.masking.masks import Ids, TokenMask
 from nobody_sampler.steps.candidates import Candidates, Drop
 from nobody_sampler.vocabulary import Vocabulary
 
@@ -23,7 +23,7 @@ def uniform(seed: int, stream: int, position: int, draw: int, attempt: int) -> f
 
 
 @dataclass(frozen=True)
-class Setting:
+class Environment:
     """What stays the same while a chain runs."""
 
     vocabulary: Vocabulary | None
@@ -46,42 +46,20 @@ class Setting:
             )
 
 
+@dataclass(slots=True)
 class Pick:
     """One run of the steps over one row of logits."""
 
-    __slots__ = (
-        "_attempt",
-        "_bans",
-        "_coins",
-        "_mask",
-        "_seed",
-        "_stream",
-        "metadata",
-        "position",
-        "settings",
-        "width",
-    )
-
-    def __init__(
-        self,
-        seed: int,
-        stream: int,
-        position: int,
-        attempt: int,
-        width: int,
-        mask: TokenMask | None,
-        settings: Callable[[], Mapping[str, Any]],
-    ) -> None:
-        self._seed = seed
-        self._stream = stream
-        self.position = position  # tokens generated so far
-        self._attempt = attempt
-        self.width = width  # of the logits
-        self._mask = mask
-        self.settings = settings
-        self.metadata: dict[str, float] = {}
-        self._bans: tuple[Ids, ...] = ()
-        self._coins = 0
+    _seed: int
+    _stream: int
+    position: int  # tokens generated so far
+    _attempt: int
+    width: int  # of the logits
+    _mask: TokenMask | None
+    settings: Callable[[], Mapping[str, Any]]
+    metadata: dict[str, float] = field(default_factory=dict)
+    _bans: tuple[Ids, ...] = ()
+    _coins: int = 0
 
     def uniform(self, draw: int = 0) -> float:
         """This pick's random number for `draw`; draw 0 is the terminal's."""
@@ -90,6 +68,10 @@ class Pick:
     def coin(self) -> float:
         """A random number of its own, for a shift step."""
         self._coins += 1
+        return self.uniform(self._coins)
+
+    @property
+    def last_coin(self) -> float:
         return self.uniform(self._coins)
 
     def ban(self, candidates: Candidates, ids: Ids, step: str) -> Candidates:

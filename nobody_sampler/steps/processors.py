@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,7 +86,7 @@ class LogitsProcessor(Protocol):
         """Edit `ctx.logits` in place. An exception aborts the pick and leaves the chain as it was."""
 
 
-def is_processor(value: object) -> bool:
+def is_processor(value: object) -> TypeGuard[LogitsProcessor]:
     """Whether `value` can serve as a `LogitsProcessor`."""
     return not isinstance(value, type) and callable(getattr(value, "process", None))
 

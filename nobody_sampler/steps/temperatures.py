@@ -22,6 +22,7 @@ class Temperature(StatelessStep):
     """`z ← z / temperature`. At 0, keep only the first token in rank order, with its logit unchanged."""
 
     name = "temperature"
+    off_at = 1
     other_names = ("temp",)
     aliases: ClassVar = {"t": "temperature", "temp": "temperature"}
     priority = ProcessorPriority.LOW
@@ -29,10 +30,6 @@ class Temperature(StatelessStep):
     temperature: NonNegative = Field(
         default=0.8, description="Below 1 is more focused and above 1 more random; 1 is off."
     )
-
-    @property
-    def is_off(self) -> bool:
-        return self.temperature == 1
 
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
         return _at_temperature(candidates, self.temperature)
@@ -78,15 +75,12 @@ class Smoothing(StatelessStep):
     """
 
     name = "smoothing"
+    off_at = 0
     aliases: ClassVar = {"smoothing_factor": "factor", "smoothing_curve": "curve"}
     priority = ProcessorPriority.LOW
 
     factor: NonNegative = Field(description="Greater is more focused; 0 is off.")
     curve: NonNegative = Field(default=1.0, description="1 is quadratic and 3 is cubic.")
-
-    @property
-    def is_off(self) -> bool:
-        return self.factor == 0
 
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
         everyone = candidates.listed()

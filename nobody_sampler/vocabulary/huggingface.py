@@ -11,33 +11,40 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from nobody_sampler.errors import ConfigError, SamplerError
+from nobody_sampler.errors import ConfigError, LimitError, SamplerError
 from nobody_sampler.extras import require
+from nobody_sampler.limits import Limits
+from nobody_sampler.vocabulary.sizes import check_count
 from nobody_sampler.vocabulary.table import BYTE_PIECES, TokenTable, byte_level_bytes, turn_end_first
 
 _USE_TOKENIZER = "Load the tokenizer with transformers and pass it to Vocabulary.from_tokenizer."
+_DAMAGED = "Download or save the model again."
+_MOST_STAGES = 8
+_SIZE_FACTOR = 8  # a model's files may be this many times as large as a preset,
+_VALUES_FACTOR = 16  # and hold this many times as many values
 
 
-def read_pretrained(name: str, revision: str | None) -> TokenTable:
+def read_pretrained(name: str, revision: str | None, limits: Limits) -> TokenTable:
     """Read the tokenizer of a model folder or hub repository, with the end tokens that it declares."""
-    tokenizer = _model_json(name, "tokenizer.json", revision)
+    files = _ModelFiles(name, revision, limits)
+    tokenizer = files.read("tokenizer.json")
     if not tokenizer:
         raise ConfigError("The model has no tokenizer.json.", place=name, remedy=_USE_TOKENIZER)
-    settings = _model_json(name, "tokenizer_config.json", revision)
-    generation = _model_json(name, "generation_config.json", revision)
+    settings = files.read("tokenizer_config.json")
+    generation = files.read("generation_config.json")
     try:
         table = _read(tokenizer, settings.get("added_tokens_decoder") or {})
         end = settings.get("eos_token") or ""
         spelling = (end["content"] if isinstance(end, dict) else end).encode()
         eos_ids = [token for token in table.special_ids if table.tokens[token] == spelling]
         eos_ids += id_list(generation.get("eos_token_id"))
-        eos_ids = eos_ids or id_list(_model_json(name, "config.json", revision).get("eos_token_id"))
+        eos_ids = eos_ids or id_list(files.read("config.json").get("eos_token_id"))
         return table._replace(eos_ids=turn_end_first(eos_ids, table.tokens))
     except SamplerError as error:
         raise error.within(name) from None
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, IndexError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise ConfigError(
-            f"The tokenizer's files are not laid out as expected ({error!r}).",
+            f"The tokenizer's files are not laid out as expected ({error!r:.200}).",
             place=name,
             remedy=_USE_TOKENIZER,
         ) from None
@@ -68,6 +75,7 @@ def id_list(ids: int | Iterable[int] | None) -> list[int]:
 def _read(tokenizer: dict[str, Any], later_additions: dict[str, Any]) -> TokenTable:
     model = tokenizer["model"]
     vocab = model["vocab"]
+    check_count(len(vocab))
     if isinstance(vocab, dict):
         pieces = dict(zip(vocab.values(), vocab, strict=True))
         unknown = vocab.get(model.get("unk_token"))
@@ -81,6 +89,7 @@ def _read(tokenizer: dict[str, Any], later_additions: dict[str, Any]) -> TokenTa
     if unknown is not None:
         special.add(unknown)
 
+    check_count(max(pieces) + 1)
     decoder = _Decoder(tokenizer)
     tokens = decoder.spell([pieces.get(token, "") for token in range(max(pieces) + 1)])
     # Added tokens are not byte-mapped, but a decoder does turn their "▁" into spaces.
@@ -97,7 +106,11 @@ class _Decoder:
         self.replacements: list[tuple[str, str]] = []
         if tokenizer["model"].get("end_of_word_suffix"):
             raise _no_fixed_bytes("end-of-word suffix")
-        for stage in _stages(tokenizer.get("decoder")):
+        for index, stage in enumerate(_stages(tokenizer.get("decoder"))):
+            if index == _MOST_STAGES:
+                raise LimitError(
+                    f"A decoder can have at most {_MOST_STAGES} stages.", place="decoder", remedy=_DAMAGED
+                )
             match stage:
                 case {"type": "ByteLevel"}:
                     self.byte_level = True
@@ -118,6 +131,8 @@ class _Decoder:
 
     def spell(self, pieces: list[str]) -> list[bytes]:
         for old, new in self.replacements:
+            if len(new) > len(old):  # a few such stages would multiply the length
+                raise LimitError("A decoder cannot make its pieces longer.", place="decoder", remedy=_DAMAGED)
             pieces = [piece.replace(old, new) for piece in pieces]
         if self.byte_level:
             return list(map(byte_level_bytes, pieces))
@@ -143,20 +158,43 @@ def _no_fixed_bytes(feature: str) -> ConfigError:
     )
 
 
-def _model_json(name: str, filename: str, revision: str | None) -> dict[str, Any]:
-    """One JSON file of a model, or `{}` if the model has none by that name."""
-    path = Path(name, filename) if Path(name).is_dir() else _download(name, filename, revision)
-    if path is None or not path.is_file():
-        return {}
-    try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        cause = f"The file cannot be read as JSON: {error}."
-    else:
-        if isinstance(content, dict):
-            return content
-        cause = "The file does not hold a JSON object."
-    raise ConfigError(cause, place=str(path), remedy="Download or save the model again.")
+class _ModelFiles:
+    """Reads a model's JSON files, which share one allowance of bytes and of values."""
+
+    def __init__(self, name: str, revision: str | None, limits: Limits) -> None:
+        self._name, self._revision, self._limits = name, revision, limits
+        self._bytes_left = _SIZE_FACTOR * limits.max_source_bytes
+        self._values_left = _VALUES_FACTOR * limits.max_values
+
+    def read(self, filename: str) -> dict[str, Any]:
+        """One file, or `{}` if the model has none by that name."""
+        name = self._name
+        path = Path(name, filename) if Path(name).is_dir() else _download(name, filename, self._revision)
+        if path is None or not path.is_file():
+            return {}
+        try:
+            content = json.loads(self._counted(path))
+        except LimitError:
+            raise
+        except (OSError, ValueError, RecursionError) as error:
+            cause = f"The file cannot be read as JSON: {error}."
+        else:
+            if isinstance(content, dict):
+                return content
+            cause = "The file does not hold a JSON object."
+        raise ConfigError(cause, place=str(path), remedy=_DAMAGED)
+
+    def _counted(self, path: Path) -> bytes:
+        self._bytes_left -= path.stat().st_size
+        if self._bytes_left < 0:
+            cause = f"The model's JSON files are over {_SIZE_FACTOR} times as large as a source may be"
+            raise self._limits.exceeded("max_source_bytes", cause, str(path))
+        text = path.read_bytes()
+        self._values_left -= sum(map(text.count, b",:[{"))  # one of these stands before each key and value
+        if self._values_left < 0:
+            cause = f"The model's JSON files hold over {_VALUES_FACTOR} times as many values as a preset may"
+            raise self._limits.exceeded("max_values", cause, str(path))
+        return text
 
 
 def _download(name: str, filename: str, revision: str | None) -> Path | None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from nobody_sampler.errors import ConfigError
+from nobody_sampler.vocabulary.sizes import check_count
 from nobody_sampler.vocabulary.table import TokenTable
 
 
@@ -18,6 +19,7 @@ def read_encoding(encoding: Any, eos_ids: Iterable[int]) -> TokenTable:
             place="encoding",
             remedy="Pass what tiktoken.get_encoding returns.",
         )
+    check_count(encoding.n_vocab)
     tokens: list[bytes] = []
     while len(tokens) < encoding.n_vocab:
         with suppress(KeyError):  # `extend` keeps what it read before the hole

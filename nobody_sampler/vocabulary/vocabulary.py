@@ -6,18 +6,21 @@ We work in bytes because a token may stop in the middle of a UTF-8 character.
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.vocabulary.gguf import read_gguf
 from nobody_sampler.vocabulary.huggingface import read_pretrained, read_tokenizer
+from nobody_sampler.vocabulary.sizes import check_tokens
 from nobody_sampler.vocabulary.table import TokenTable
 from nobody_sampler.vocabulary.tiktoken import read_encoding
+
+_T = TypeVar("_T")
 
 
 class Vocabulary:
@@ -30,8 +33,6 @@ class Vocabulary:
         strips_leading_space: the decoder drops one space from the start of a reply.
         limits: its `max_cache_bytes` bounds the caches.
     """
-
-    _engine: object = None  # the mask engine's tables, built when a constraint first needs them
 
     def __init__(
         self,
@@ -49,8 +50,8 @@ class Vocabulary:
                 place="tokens",
                 remedy="Use a loader such as Vocabulary.from_pretrained, or encode each token as UTF-8.",
             )
-        self.eos_ids = tuple(dict.fromkeys(self._checked_ids(eos_ids, "eos_ids")))
-        self.special_ids = frozenset(self._checked_ids(special_ids, "special_ids"))
+        self.eos_ids = tuple(dict.fromkeys(checked_ids(self, eos_ids, "eos_ids")))
+        self.special_ids = frozenset(checked_ids(self, special_ids, "special_ids"))
         self.strips_leading_space = strips_leading_space
         self.limits = limits
 
@@ -62,7 +63,7 @@ class Vocabulary:
 
         The end tokens are the tokenizer's and those of `generation_config.json`.
         """
-        return cls._from_table(read_pretrained(fspath(name_or_dir), revision), limits)
+        return cls._from_table(read_pretrained(fspath(name_or_dir), revision, limits), limits)
 
     @classmethod
     def from_tokenizer(
@@ -83,6 +84,7 @@ class Vocabulary:
 
     @classmethod
     def _from_table(cls, table: TokenTable, limits: Limits) -> Self:
+        check_tokens(table.tokens)
         return cls(
             table.tokens,
             table.eos_ids,
@@ -90,17 +92,6 @@ class Vocabulary:
             strips_leading_space=table.strips_leading_space,
             limits=limits,
         )
-
-    def _checked_ids(self, ids: Iterable[int], place: str) -> list[int]:
-        remedy = f"Give a list of ids from 0 to {len(self) - 1}."
-        try:
-            checked = [operator.index(token) for token in ids]
-        except TypeError:
-            raise ConfigError(f"{ids!r} is not a list of token ids.", place=place, remedy=remedy) from None
-        for token in checked:
-            if not 0 <= token < len(self):
-                raise ConfigError(f"Token {token} is outside the vocabulary.", place=place, remedy=remedy)
-        return checked
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -134,3 +125,21 @@ class Vocabulary:
         texts = self.texts
         text = b"".join(texts[token] for token in ids if token < len(texts))
         return text.removeprefix(b" ") if self.strips_leading_space else text
+
+
+def checked_ids(vocabulary: Vocabulary, ids: Iterable[int], place: str) -> list[int]:
+    remedy = f"Give a list of ids from 0 to {len(vocabulary) - 1}."
+    try:
+        checked = [operator.index(token) for token in ids]
+    except TypeError:
+        raise ConfigError(f"{ids!r} is not a list of token ids.", place=place, remedy=remedy) from None
+    for token in checked:
+        if not 0 <= token < len(vocabulary):
+            raise ConfigError(f"Token {token} is outside the vocabulary.", place=place, remedy=remedy)
+    return checked
+
+
+def derived(vocabulary: Vocabulary, make: Callable[[Vocabulary], _T]) -> _T:
+    """`make(vocabulary)`, made once and kept for as long as the vocabulary lives."""
+    kept: dict[object, _T] = vars(vocabulary).setdefault("_derived", {})
+    return kept.get(make) or kept.setdefault(make, make(vocabulary))

@@ -9,6 +9,7 @@ import transformers
 
 from nobody_sampler import Chat, ContextFullError, JsonSchema, SamplerConfig, build_sampler
 from nobody_sampler.errors import ConfigError, ConstraintError
+from tests.chat.helpers import SHORT, chat_with, record_inputs, templated
 from tests.runtimes.models import (
     PERSON,
     plain_loop,
@@ -18,29 +19,12 @@ from tests.runtimes.models import (
     uncached_logits,
 )
 
-SHORT = build_sampler().penalties(1.2).top_k(40).max_tokens(6).dist()
 SCHEMA = build_sampler().constrain_with_json_schema(PERSON).max_tokens(24).dist()
 
 
 @pytest.fixture
 def model():
     return tiny_llama()
-
-
-def chat_with(model, sampler=SHORT, **options):
-    return Chat.from_transformers(model, tokenizer(), sampler, **options)
-
-
-def record_inputs(model):
-    seen = []
-    model.get_input_embeddings().register_forward_pre_hook(
-        lambda _, inputs: seen.append(inputs[0][0].tolist())
-    )
-    return seen
-
-
-def templated(messages):
-    return tokenizer().apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
 
 
 def sliding_window_model():
@@ -71,7 +55,7 @@ def test_each_turn_is_the_plain_loop_on_the_whole_history(make_model, smollm2_vo
 
 
 def test_earlier_turns_are_not_run_again(model):
-    chat, seen = chat_with(model), record_inputs(model)
+    chat, seen = chat_with(model, drafts=False), record_inputs(model)
     chat.ask("A long first question. " * 10).completed()
     assert [len(tokens) for tokens in seen[1:]] == [1] * 5
     first_prompt = len(seen[0])

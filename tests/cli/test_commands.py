@@ -3,6 +3,7 @@ import json
 import re
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +13,11 @@ from rich.console import Console
 
 from nobody_sampler import SamplerConfig, Vocabulary, build_sampler
 from nobody_sampler.cli import main
+from nobody_sampler.cli.changes import with_changes
 from nobody_sampler.cli.explain import draw
 from nobody_sampler.files import bundled_files
-from tests.runtimes.models import PERSON, tiny_llama_folder
+from tests.chat.helpers import TOOL_TEMPLATE, with_template
+from tests.runtimes.models import PERSON, tiny_llama, tiny_llama_folder
 
 
 class Outcome(NamedTuple):
@@ -51,6 +54,24 @@ def test_generate_prints_only_the_answer_and_says_when_it_was_closed(generate):
     jsonschema.validate(json.loads(out), PERSON)
     assert status == 0
     assert "closed to fit 16 tokens" in err
+
+
+def test_generate_prints_each_tool_call_as_a_line_of_json(run, tmp_path):
+    tiny_llama().save_pretrained(tmp_path / "model")
+    with_template(TOOL_TEMPLATE).save_pretrained(tmp_path / "model")
+    listing = save("tools.json", json.dumps({"tools": [{"name": "add_person", "inputSchema": PERSON}]}))
+    asking = ("generate", "Hi", "--model", "model", "--tool-choice", "add_person", "--max-tokens", 26)
+    status, out, err = run(*asking, "--tools", listing)
+    call = json.loads(out)
+    jsonschema.validate(call["arguments"], PERSON)
+    assert (status, call["name"], out[0]) == (0, "add_person", "{")
+    assert call["altered"] and "/tool_calls/0" in err
+    status, out, err = run(*asking, "--tools", listing, "--tool-format", "hermez")
+    assert (status, out) == (1, "") and "Did you mean hermes" in err
+    status, out, err = run(*asking, "--tools", listing, "--tool-format", "pythonic")
+    assert (status, json.loads(out)["name"]) == (0, "add_person")
+    status, out, err = run(*asking, "--tools", save("bad.json", '[{"description": "x"}]'))
+    assert (status, out) == (1, "") and "bad.json, at tools[0]" in err and "Loading" not in err
 
 
 def test_generate_says_when_it_was_cut_off_and_follows_the_seed(generate):
@@ -201,3 +222,87 @@ def test_python_dash_m():
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("ConfigError")
+
+
+def test_version(run):
+    assert run("--version") == (0, f"nobody-sampler {metadata.version('nobody-sampler')}\n", "")
+
+
+def test_set_changes_and_adds_steps(run, generate):
+    def labels(*changes):
+        arguments = [part for change in changes for part in ("--set", change)]
+        out = run("explain", "Hi", "--model", tiny_llama_folder(), "--preset", "creative", *arguments).out
+        return re.findall(r"^\w+\(.*?\)", out, re.MULTILINE), out
+
+    assert labels("temperature=0.5", "dry.base=2", "min_p.min_keep=2", "mirostat_v2")[0] == [
+        *("dry(0.8, base=2.0)", "min_p(0.05, min_keep=2)", "temperature(0.5)", "mirostat_v2(5.0)")
+    ]
+    assert "A coin flip: xtc acts on 25% of picks" in labels("xtc=0.25")[1]
+    banned = generate("--regex", "red|green", "--set", "ban_phrases=[red]", "--set", "max_tokens=9")
+    assert banned.out == "green\n"
+    assert (
+        "temperature cannot act" in generate("--preset=greedy", "--set=temperature=2", "--max-tokens=1").err
+    )
+    for change, said in (
+        ("temprature=1", "'temperature'"),
+        ("top_p=2", "top_p cannot"),
+        ("max_token=2", "max_tokens"),
+        ("stop=x", "'stop_strings'"),
+        ("presence_penalty=1", "'penalties.presence_penalty'"),
+        ("temperature=", "missing"),
+        ("seed", "missing"),
+    ):
+        status, _, err = generate("--set", change)
+        assert (status, said in err, f"--set {change}" in err, "Loading" in err) == (1, True, True, False)
+
+
+@pytest.mark.parametrize(
+    ("changes", "preset"),
+    [
+        (["stop_strings=User:"], "stop_strings: ['User:']"),
+        (["stop_strings=###"], "stop_strings: ['###']"),
+        ([r'stop_strings="\n"'], r'stop_strings: ["\n"]'),
+        (["stop_token_ids=7", "seed=null"], "{stop_token_ids: [7], seed: null}"),
+        (["ban_phrases=number #1"], "steps: [ban_phrases: ['number #1']]"),
+        (["stop_loops"], "stop_loops: true"),
+        (["stop_loops=4", "stop_loops.min_length=9"], "stop_loops: {repeats: 4, min_length: 9}"),
+        (["terminal=greedy"], "terminal: greedy"),
+    ],
+)
+def test_set_means_what_a_preset_would(changes, preset):
+    assert with_changes(SamplerConfig(), changes) == SamplerConfig.from_yaml(preset)
+
+
+def test_a_loop_is_not_blamed_on_the_budget_alone(generate):
+    looping = ("--set", "logit_bias={100: 99}", "--set", "stop_loops.min_length=4")
+    assert "cut off to end a loop" in generate(*looping).err
+
+
+def test_a_schema_or_a_pattern_on_the_command_line(run, generate):
+    assert generate("--json-schema", '{"const": [1]}').out.replace(" ", "").split() in (
+        ["[1]"],
+        ["[", "1", "]"],
+    )
+    assert run("check", "--regex", "a+b", "--text", "aab")[:2] == (
+        0,
+        "--regex: ok (regex)\n--regex: the text matches\n",
+    )
+    assert run("check", "--regex", "a+b", "--text", "aac").status == 1
+    assert run("check", "--regex", "a(").status == 1
+    assert run("check", "--json-schema", '{"type": "integer"}', "--text", "1.5").status == 1
+    assert "--json-schema" in run("check", "--json-schema", "{type: integer}").err
+    assert run("check").status == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "format"),
+    [
+        ("Modelfile", "FROM llama3\nPARAMETER temperature 1\n", "ollama"),
+        ("my preset.json", '{"temp": 0.7, "rep_pen": 1.1}', "sillytavern"),
+        ("typo.yaml", "stepz: [dry]", None),
+    ],
+)
+def test_another_programs_file_as_a_preset_points_to_convert(generate, name, text, format):
+    status, _, err = generate("--preset", save(name, text))
+    assert status == 1
+    assert re.findall(r"like (\w+) settings.*nobody-sampler convert", err) == ([format] if format else [])

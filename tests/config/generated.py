@@ -7,8 +7,9 @@ from pathlib import Path
 from nobody_sampler.config import bundled_presets
 from nobody_sampler.config.constraints import OPTIONS
 from nobody_sampler.config.preset_files import FORMAT_VERSION, KEYS
+from nobody_sampler.constraints.tools.families import FAMILIES
 from nobody_sampler.files import bundled_files
-from nobody_sampler.sampling.options import ChainOptions
+from nobody_sampler.sampling.options import ChainOptions, LoopLimit
 from nobody_sampler.steps import LogitBias
 from nobody_sampler.steps.catalogue import SHIFT_STEPS, TERMINALS
 
@@ -43,6 +44,7 @@ We differ from llama.cpp where it counts dropped tokens as candidates, makes a N
 order that `logit_bias` has upset. It leaves ties unspecified, and its random numbers are not ours.
 """
 
+PART = {"anyOf": [{"type": "string"}, {"$ref": "#/definitions/constraint"}]}
 CONSTRAINT_KEYS = {
     "json_schema": {"type": ["object", "boolean", "string"], "description": "A JSON schema."},
     "regex": {"type": "string", "description": "A pattern in Python's syntax, matched in full."},
@@ -55,14 +57,43 @@ CONSTRAINT_KEYS = {
     },
     "builtin": {"enum": list(bundled_files("grammars")), "description": "A bundled grammar."},
     "file": {"type": "string", "description": "A .json, .lark or .gbnf file, relative to this one."},
+    "concat": {"type": "array", "items": PART, "description": "Texts and constraints, one after another."},
+    "any_of": {"type": "array", "items": PART, "minItems": 1, "description": "Any one of these parts."},
+    "repeat": PART | {"description": "A part that comes from min to max times."},
+    "min": {"type": "integer", "minimum": 0},
+    "max": {"type": ["integer", "null"], "minimum": 0},
+    "separator": PART,
+    "free_text": {
+        "type": ["array", "string", "null"],
+        "items": {"type": "string", "minLength": 1},
+        "description": "Any text without these strings.",
+    },
+    "named": {"type": "string", "minLength": 1, "description": "The name of the part beside it."},
+    "part": PART,
+    "token": {
+        "type": ["string", "integer"],
+        "minimum": 0,
+        "description": "One token: its spelling or its id.",
+    },
+    "structural_tag": {"type": ["object", "string"], "description": "A structural tag of xgrammar."},
+    "tool_calls": {
+        "type": "array",
+        "items": {"type": "object"},
+        "description": "The tools that the model may call, as OpenAI or MCP describes them.",
+    },
+    "format": {"anyOf": [{"enum": list(FAMILIES)}, {"type": "object"}], "description": "The tool format."},
+    "parallel": {"type": "boolean"},
+    "answer": {"anyOf": [{"$ref": "#/definitions/constraint"}, {"type": "null"}]},
     "after": {"type": ["string", "null"], "description": "The text is free until this marker."},
     "key_order": {"enum": ["schema", "any"]},
     "whitespace": {"enum": ["bounded", "compact", "spaced", "any"]},
     "extra_keys": {"type": ["boolean", "null"]},
     "max_digits": {"type": "integer", "minimum": 1},
+    "dialect": {"enum": ["standard", "lenient"]},
     "syntax": {"enum": ["auto", "lark", "gbnf"]},
     "start": {"type": ["string", "null"], "description": "The rule to start from."},
 }
+TOOL_CHOICE = {"choice": {"type": ["string", "object"], "description": "auto, required, none, or a tool."}}
 BIASES = {
     "type": "object",
     "propertyNames": {"pattern": "^[0-9]+$"},
@@ -108,7 +139,11 @@ def one_step(kinds):
 
 def preset_schema():
     constraints = [
-        closed({key: CONSTRAINT_KEYS[key] for key in (kind, *options)}, required=[kind])
+        closed(
+            {key: CONSTRAINT_KEYS[key] for key in (kind, *options)}
+            | (TOOL_CHOICE if kind == "tool_calls" else {}),
+            required=[kind, *["part"] * (kind == "named"), *["format"] * (kind == "tool_calls")],
+        )
         for kind, options in OPTIONS.items()
     ]
     properties = {
@@ -119,17 +154,31 @@ def preset_schema():
             "anyOf": [{"enum": list(bundled_presets())}, {"type": "string"}],
         },
         "adjust": closed(by_name((*SHIFT_STEPS, *TERMINALS)), description="New values for inherited steps."),
+        "add": {
+            "description": "More steps, each put at its usual place.",
+            "type": "array",
+            "items": {"anyOf": one_step(SHIFT_STEPS)},
+        },
         "steps": {"type": "array", "items": {"anyOf": one_step(SHIFT_STEPS)}},
         "terminal": {"anyOf": one_step(TERMINALS)},
         **field_schemas(ChainOptions),
-        "constraint": {"anyOf": [*constraints, {"type": "null"}]},
+        "stop_loops": {
+            "description": ChainOptions.model_fields["stop_loops"].description,
+            "anyOf": [
+                {"type": ["boolean", "null"]},
+                field_schemas(LoopLimit)["repeats"],
+                closed(field_schemas(LoopLimit)),
+            ],
+        },
+        "constraint": {"anyOf": [{"$ref": "#/definitions/constraint"}, {"type": "null"}]},
     }
     assert tuple(properties) == KEYS
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": f"A nobody-sampler preset, format version {FORMAT_VERSION}",
         **closed(properties),
-        "definitions": {kind.name: parameters_schema(kind) for kind in (*SHIFT_STEPS, *TERMINALS)},
+        "definitions": {kind.name: parameters_schema(kind) for kind in (*SHIFT_STEPS, *TERMINALS)}
+        | {"constraint": {"anyOf": constraints}},
     }
 
 

@@ -19,9 +19,12 @@ UNUSUAL = {
     "anchor": "mean",
     "repeat_mode": "per_occurrence",
     "strict_length": True,
+    "include_prompt": False,
     "base": 1.5,
     "seq_breakers": ["\n", "no", 7, [1, 2]],
     "biases": {3: -math.inf, 1: 1e-7},
+    "phrases": ["shivers down", "12"],
+    "case_sensitive": True,
     "sequences": [[1], [2, 3]],
 }
 
@@ -164,3 +167,23 @@ def test_a_path_may_start_at_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "mine.yaml").write_text("seed: 5")
     assert SamplerConfig.load("~/mine.yaml").seed == 5
+
+
+def test_stop_takes_a_string_first():
+    builder = build_sampler()
+    assert builder.stop("\n\n") == builder.stop(["\n\n"]) == builder.stop(strings="\n\n")
+    assert builder.stop([7, "a"], "b") == builder.stop(7).stop(strings=["a", "b"])
+
+
+def test_a_setting_after_the_terminal_says_what_is_wrong():
+    config = build_sampler().dist()
+    for call in (lambda: config.max_tokens(3), lambda: config.seed(3), lambda: config.stop_loops()):
+        with pytest.raises(ConfigError, match="dist has finished this sampler"):
+            call()
+    assert config.max_tokens is None
+    assert config.seed.bit_length() == 11
+
+    class Mine(SamplerConfig):
+        pass
+
+    assert (Mine().seed, Mine(max_tokens=3).max_tokens) == (1234, 3)

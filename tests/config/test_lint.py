@@ -19,6 +19,8 @@ def found(config):
         (B.top_k(5).top_k(9).dist(), [("no_effect", "steps[1].top_k")]),
         (B.temperature(0).min_p().dist(), [("no_effect", "steps[1].min_p")]),
         (B.penalties(1.1).temperature().greedy(), [("no_effect", "steps[1].temperature")]),
+        (B.smoothing(1, curve=3).greedy(), [("no_effect", "steps[0].smoothing")]),
+        (B.smoothing(1, curve=5).greedy(), []),
         (B.top_k().dry().dist(), [("penalty_after_cut", "steps[1].dry")]),
         (B.min_p().ignore_eos().dist(), [("bias_after_cut", "steps[1].ignore_eos")]),
         (B.top_p().mirostat_v2(), [("cut_before_mirostat", "steps[0].top_p")]),

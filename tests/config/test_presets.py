@@ -304,6 +304,13 @@ def test_input_past_the_limits_is_refused():
     assert SamplerConfig.from_yaml("steps: [top_k]", limits=Limits(max_nesting=2)).steps == (steps.TopK(),)
 
 
+def test_yaml_may_nest_right_up_to_the_limit():
+    text = "[" * 128 + "{a: " * 128 + "1" + "}" * 128 + "]" * 128
+    assert str(read_yaml(text)).count("{") == 128
+    with pytest.raises(LimitError):
+        read_yaml(f"[{text}]")
+
+
 def test_a_damaged_preset_gives_a_config_or_our_error():
     original, rng, refused = SAVED.read_text(), random.Random(0), 0
     scraps = [

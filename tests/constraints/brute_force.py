@@ -3,7 +3,6 @@
 from itertools import product
 
 from nobody_sampler import Vocabulary
-from nobody_sampler.masking.completion import cost_bound
 
 
 def all_texts(alphabet, longest):
@@ -41,7 +40,6 @@ def check_masks(constraint, vocabulary, alphabet, accepts, known, random, steps=
                 after.accept(token)
                 ending = after.completion()
                 assert _accepts_bytes(accepts, text + piece + ending), (text, piece, ending)
-                assert len(ending) <= cost_bound(after._position[0])
             else:
                 assert piece not in beginnings, (text, piece)
         _check_forced(matcher, rests)

@@ -35,7 +35,7 @@ def masks_allow(compiled, text):
 
 @pytest.mark.parametrize("case", cases(refused=False))
 def test_texts_match_as_labelled_and_masks_agree(case, byte_vocabulary):
-    constraint = MAKERS[case["kind"]](case["source"])
+    constraint = MAKERS[case["kind"]](case["source"], **case.get("options", {}))
     compiled = constraint.compile(byte_vocabulary)
     for label, texts in ((True, case["accept"]), (False, case["reject"])):
         for text in texts:

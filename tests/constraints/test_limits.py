@@ -12,6 +12,7 @@ from random import Random
 
 import pytest
 
+from benchmarks.walks import straddling_vocabulary
 from nobody_sampler import (
     Choice,
     Grammar,
@@ -24,7 +25,6 @@ from nobody_sampler import (
     Vocabulary,
 )
 from tests.constraints.capped import run_capped
-from tests.masking.walks import straddling_vocabulary
 
 needs_caps = pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's resource limits")
 
@@ -106,6 +106,17 @@ LABORIOUS = {
     "doubling terminals": (
         Grammar,
         "start: T60\nT0: /[ab]c/\n" + "".join(f"T{n + 1}: T{n} T{n}\n" for n in range(60)),
+    ),
+    "many schemas": (Grammar, "start: " + "".join(f'%json {{"minimum": {n}}} ' for n in range(50_000))),
+    "long source to quote": (Grammar, 'start: %regex {"substring_chars": "' + "ab" * 2**20 + '"}'),
+    "lookahead in a large count": (Grammar, "start: /a(?!b)/{1,1000000000}"),
+    "lookahead after a large count": (Grammar, "start: /a{1,1000000000}(?!b)/"),
+    "many lazy rules": (
+        Grammar,
+        "start: ("
+        + "|".join(f"r{n}" for n in range(2000))
+        + ")* /.*/\n"
+        + "".join(f"r{n}[lazy]: /.*<{n}>/\n" for n in range(2000)),
     ),
     "exponential ignored terminal": (Grammar, 'start: "x"\n%ignore /(a|b)*a(a|b){24}/'),
 }

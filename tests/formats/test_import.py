@@ -76,7 +76,7 @@ PARAMETER num_ctx 4096
             },
             "openai",
             B.logit_bias({3: -math.inf})
-            .penalties(penalty_present=1, penalty_last_n=-1)
+            .penalties(penalty_present=1, penalty_last_n=-1, include_prompt=False)
             .temperature(0.7)
             .top_p(0.5),
         ),
@@ -261,6 +261,7 @@ def test_files_as_people_save_them(tmp_path, encoding, newline):
         ("Modelfile", 'FROM x\nSYSTEM """never closed\nPARAMETER top_k 1\n', 2),
         ("Modelfile", "FROM x\n\nPARAMETR top_k 1\n", 3),
         ("Modelfile", "# nothing\n", None),
+        ("Modelfile", "FROM x\nPARAMETER top_k 4\nPARAMETER top_p 0,9\n", 3),
         ("a.yaml", "top_k: 4\ntop_p: high\n", 2),
         ("a.yaml", "top_k: 4\ntop_k: 5\n", 2),
         ("a.json", '{"temp": 1,\n}', 2),

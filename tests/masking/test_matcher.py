@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import regex
 
+from benchmarks.walks import assert_mask_agrees_with_accept, straddling_vocabulary, walk
 from nobody_sampler import (
     Choice,
     ConfigError,
@@ -18,7 +19,6 @@ from nobody_sampler import (
     TokenRejectedError,
     Vocabulary,
 )
-from tests.masking.walks import assert_mask_agrees_with_accept, straddling_vocabulary, walk
 
 PERSON = {
     "type": "object",

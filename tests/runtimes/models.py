@@ -75,3 +75,22 @@ def uncached_logits(model):
     import torch
 
     return torch.no_grad()(lambda tokens: model(torch.tensor([tokens]), logits_to_keep=1).logits[0, -1])
+
+
+def load_gguf(path, **options):
+    import llama_cpp
+
+    defaults = {"n_ctx": 256, "n_threads": 1, "n_threads_batch": 1, "verbose": False}
+    return llama_cpp.Llama(str(path), **defaults | options)
+
+
+def every_gguf_logit(path, **options):
+    """A function that gives the logits after each of its tokens, from an empty cache."""
+    oracle = load_gguf(path, logits_all=True, **options)
+
+    def logits(tokens):
+        oracle.reset()
+        oracle.eval(tokens)
+        return oracle.scores[: len(tokens)].copy()
+
+    return logits

@@ -2,14 +2,16 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
 
 import jsonschema
 import pytest
 
 from nobody_sampler import Chat, ContextFullError, SamplerConfig, Vocabulary, build_sampler
-from nobody_sampler.errors import ConfigError
+from nobody_sampler.errors import BudgetWarning, ConfigError
 from nobody_sampler.runtimes.llama_cpp import create_chat_completion, create_completion
-from tests.runtimes.models import PERSON, plain_loop
+from tests.runtimes.models import PERSON, every_gguf_logit, load_gguf, plain_loop
 from tests.vocabulary.gguf_files import write_random_model
 
 pytestmark = pytest.mark.runtimes
@@ -23,26 +25,14 @@ def path(tmp_path_factory):
     return write_random_model(tmp_path_factory.mktemp("gguf") / "random.gguf")
 
 
-def load(path, **options):
-    import llama_cpp
-
-    return llama_cpp.Llama(str(path), n_ctx=256, n_threads=1, n_threads_batch=1, verbose=False, **options)
-
-
 @pytest.fixture
 def llm(path):
-    return load(path)
+    return load_gguf(path)
 
 
 def uncached_logits(path):
-    oracle = load(path, logits_all=True)
-
-    def next_logits(tokens):
-        oracle.reset()
-        oracle.eval(tokens)
-        return oracle.scores[len(tokens) - 1]
-
-    return next_logits
+    logits = every_gguf_logit(path)
+    return lambda tokens: logits(tokens)[-1]
 
 
 def completion(config, llm, *, stream=False):
@@ -83,13 +73,12 @@ def test_an_error_is_raised_and_nothing_unconstrained_comes_out(llm, stream, err
                 raise error("broken")
 
     config, text = build_sampler().step(Faulty()).constrain_with_regex("[0-9]{9}").build(), ""
-    own_tokenizer = llm.tokenizer_
     with pytest.raises(error, match="broken"):
         for chunk in create_completion(config, llm, "Hi", stream=stream):
             text += chunk["choices"][0]["text"]
             assert chunk["choices"][0]["finish_reason"] is None
     assert re.fullmatch("[0-9]{0,3}", text)
-    assert llm.tokenizer_ is own_tokenizer
+    assert llm.generate.__func__ is type(llm).generate
 
 
 @pytest.mark.parametrize("name", ["logit_bias", "temperature", "grammar", "response_format", "max_tokens"])
@@ -102,7 +91,7 @@ def test_a_draft_model_is_refused(path):
     from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
 
     with pytest.raises(ConfigError, match="draft"):
-        create_completion(SCHEMA, load(path, draft_model=LlamaPromptLookupDecoding()), "Hi")
+        create_completion(SCHEMA, load_gguf(path, draft_model=LlamaPromptLookupDecoding()), "Hi")
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -123,8 +112,79 @@ def test_stops(llm):
     assert completion(always_ab.stop(token_ids=[265]).greedy(), llm) == ("", "stop")
 
 
-def test_a_full_context_is_reported_as_cut_off(llm):
-    assert completion(build_sampler().constrain_with_regex("[0-9]{300}").build(), llm)[1] == "length"
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_stop_string_may_spell_a_special_token(llm, stream):
+    class Scripted:
+        name, priority = "scripted", 2
+
+        def process(self, context):
+            context.logits[[265, 1, 262, 263][context.step]] += 1000  # ab <s> yes no
+
+    config = build_sampler().step(Scripted()).max_tokens(4).stop(strings=["b<s>yes"]).greedy()
+    assert completion(config, llm, stream=stream) == ("a", "stop")
+
+
+def test_a_chat_formats_stop_string_ends_free_text_and_never_a_constrained_one(path):
+    llm = load_gguf(path, chat_format="pygmalion")  # it stops at a line break
+    config = build_sampler().constrain_with_regex("a\nb").build()
+    assert create_chat_completion(config, llm, MESSAGES)["choices"][0]["message"]["content"] == "a\nb"
+    breaks = build_sampler().logit_bias({3 + ord("\n"): 100}).max_tokens(5).greedy()
+    (choice,) = create_chat_completion(breaks, llm, MESSAGES)["choices"]
+    assert (choice["message"]["content"], choice["finish_reason"]) == ("", "stop")
+
+
+def test_echo(llm):
+    config = build_sampler().constrain_with_regex("12").build()
+    assert create_completion(config, llm, "Hi", echo=True)["choices"][0]["text"] == "Hi12"
+
+
+def test_the_context_is_a_budget(llm):
+    endless = build_sampler().logit_bias({3 + ord("7"): 100}).constrain_with_regex("[0-9]+x").build()
+    text, reason = completion(endless, llm)
+    assert (re.fullmatch("7{200,}x", text) is not None, reason) == (True, "closed")
+
+
+def test_a_context_that_is_too_small_is_loud(llm):
+    with pytest.warns(BudgetWarning) as caught:
+        assert completion(build_sampler().constrain_with_regex("[0-9]{300}").build(), llm)[1] == "length"
+    assert {warning.filename for warning in caught} == {__file__}
+
+
+def test_open_streams_and_other_users_of_one_llama_do_not_disturb_each_other(llm):
+    letters = build_sampler().constrain_with_regex("[a-z]{40}").max_tokens(40).dist()
+    calls = [
+        lambda: create_completion(SCHEMA, llm, "A rather longer prompt than the others", stream=True),
+        lambda: create_completion(letters, llm, "Hi", stream=True),
+        lambda: create_chat_completion(SCHEMA, llm, MESSAGES, stream=True),
+    ]
+    alone = [[chunk["choices"] for chunk in call()] for call in calls]
+    others = [
+        llm.reset,
+        lambda: llm("x", max_tokens=2),
+        lambda: Chat.from_llama(llm, SCHEMA).ask("?").completed(),
+    ]
+    together = []
+    for turn, chunks in enumerate(zip_longest(*(call() for call in calls))):
+        together.append(chunks)
+        others[turn % 3]()
+    assert [
+        [chunk["choices"] for chunk in stream if chunk] for stream in zip(*together, strict=True)
+    ] == alone
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(lambda call: [chunk["choices"] for chunk in call()], calls)) == alone
+
+
+def test_a_handler_that_does_not_generate_is_refused(path):
+    reply = {"choices": [{"message": {"content": "free"}, "finish_reason": "stop"}]}
+    with pytest.raises(ConfigError, match="not applied"):
+        create_chat_completion(SCHEMA, load_gguf(path, chat_handler=lambda **_: reply), MESSAGES)
+
+
+def test_the_files_suppressed_tokens_are_never_picked(tmp_path):
+    keys = {"add_array": ("tokenizer.ggml.suppress_tokens", [265])}
+    llm = load_gguf(write_random_model(tmp_path / "m.gguf", keys=keys))
+    config = build_sampler().logit_bias({265: 200, 262: 100}).max_tokens(2).greedy()
+    assert completion(config, llm)[0] == Chat.from_llama(llm, config).ask("Hi").completed() == "yesyes"
 
 
 def test_chat_is_the_plain_loop_and_reuses_the_cache(path, llm, monkeypatch):

@@ -25,12 +25,15 @@ def loaded():
     return mlx_lm.load(str(tiny_llama_folder()))
 
 
-def expected(config, loaded, vocabulary):
+def expected(config, loaded, vocabulary, prompt=None):
     import mlx.core as mx
 
     model, tokenizer = loaded
     return plain_loop(
-        config, vocabulary, tokenizer.encode(PROMPT), lambda ids: np.array(model(mx.array([ids]))[0, -1])
+        config,
+        vocabulary,
+        prompt or tokenizer.encode(PROMPT),
+        lambda ids: np.array(model(mx.array([ids]))[0, -1]),
     )
 
 
@@ -55,6 +58,33 @@ def test_a_draft_model_changes_nothing(loaded, smollm2_vocabulary, config, scale
     kwargs, wanted = generate_kwargs(config, loaded[1]), expected(config, loaded, smollm2_vocabulary)
     assert mlx_lm.generate(*loaded, PROMPT, **kwargs, draft_model=draft, num_draft_tokens=3) == wanted[0]
     assert kwargs.answer() == wanted
+
+
+@pytest.mark.parametrize("config", [SCHEMA, PLAIN])
+@pytest.mark.parametrize("drafts", [False, True])
+def test_the_calls_own_limit_is_a_budget(loaded, smollm2_vocabulary, config, drafts):
+    import mlx_lm
+
+    kwargs = generate_kwargs(config.replace(max_tokens=None), loaded[1])
+    prompt = loaded[1].encode(PROMPT)[-1:]  # all that a draft model's loop shows the penalties
+    more = {"draft_model": mlx_lm.load(str(tiny_llama_folder()))[0]} if drafts else {}
+    text = mlx_lm.generate(*loaded, prompt, **kwargs, **more, max_tokens=17)
+    bounded = config.replace(max_tokens=16 if config.constraint else 17)
+    assert kwargs.answer() == expected(bounded, loaded, smollm2_vocabulary, prompt)
+    assert text.strip() == kwargs.answer().text.strip()
+
+
+def test_a_prompt_that_is_the_last_output_begins_a_new_reply(loaded, smollm2_vocabulary):
+    import mlx_lm
+
+    kwargs, prompt = generate_kwargs(SCHEMA, loaded[1]), loaded[1].encode(PROMPT)
+    written = []
+    for response in mlx_lm.stream_generate(*loaded, prompt, **kwargs):
+        written.append(response.token)
+        assert dict(**kwargs) == kwargs  # looking changes nothing
+    assert kwargs.answer() == expected(SCHEMA, loaded, smollm2_vocabulary)
+    mlx_lm.generate(*loaded, prompt + written[:4], **kwargs)
+    assert kwargs.answer() == expected(SCHEMA, loaded, smollm2_vocabulary, prompt + written[:4])
 
 
 def test_bfloat16(loaded):

@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from nobody_sampler import build_sampler
-from nobody_sampler.errors import ConfigError, LogitsError, TokenRejectedError
+from nobody_sampler.errors import BudgetWarning, ConfigError, LogitsError, TokenRejectedError
 from nobody_sampler.runtimes.transformers import (
     BeamSearchProcessor,
     beam_search_kwargs,
@@ -112,20 +112,84 @@ def test_a_row_that_the_caller_ends_is_padded_and_reported_as_cut_off(model, pad
     def end_first_row(input_ids, scores, **_):
         return torch.tensor([input_ids.shape[1] >= start + 3, False])
 
-    first, second = answers(SCHEMA, model, PROMPT, PROMPT, stopping_criteria=[end_first_row])
+    with pytest.warns(BudgetWarning, match="may not be valid"):
+        first, second = answers(SCHEMA, model, PROMPT, PROMPT, stopping_criteria=[end_first_row])
     assert first.finish_reason == "length"
     jsonschema.validate(json.loads(second.text), PERSON)
 
 
 @pytest.mark.parametrize("config", [PLAIN, SCHEMA])
-def test_the_arguments_can_be_reused_even_on_the_last_output(model, config):
-    kwargs = generate_kwargs(config, model, tokenizer())
+@pytest.mark.parametrize("kept", [lambda kwargs: kwargs, dict], ids=["itself", "a copy"])
+def test_the_arguments_can_be_reused_even_on_the_last_output(model, config, kept):
+    kwargs = kept(generate_kwargs(config, model, tokenizer()))
     first = model.generate(**encode(PROMPT), **kwargs)
     assert torch.equal(model.generate(**encode(PROMPT), **kwargs), first)
     for prompt in (first, first[:, :-3]):
         inputs = {"input_ids": prompt, "attention_mask": torch.ones_like(prompt)}
         fresh = model.generate(**inputs, **generate_kwargs(config, model, tokenizer()))
         assert torch.equal(model.generate(**inputs, **kwargs), fresh)
+
+
+def test_looking_at_the_arguments_changes_nothing(model, expected):
+    kwargs = generate_kwargs(SCHEMA, model, tokenizer())
+    before = dict(kwargs)
+
+    def look(input_ids, scores, **_):
+        assert {**kwargs} == before
+        assert list(kwargs.keys()) == list(before)
+        return torch.tensor([False])
+
+    assert kwargs.answers(model.generate(**encode(PROMPT), **kwargs, stopping_criteria=[look])) == [
+        expected(SCHEMA)
+    ]
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        {"max_new_tokens": 17},
+        {"max_new_tokens": None, "max_length": 8 + 17},
+        {"max_new_tokens": 17, "prompt_lookup_num_tokens": 3},
+        {"max_new_tokens": 17, "assistant_model": "another"},
+    ],
+)
+@pytest.mark.parametrize("own", [None, 24])
+def test_the_calls_own_limit_is_a_budget(model, expected, limit, own):
+    if "assistant_model" in limit:
+        limit = limit | {"assistant_model": tiny_llama(seed=1)}
+    kwargs = generate_kwargs(SCHEMA.replace(max_tokens=own), model, tokenizer())
+    output = model.generate(**encode(PROMPT), **kwargs | limit)
+    assert kwargs.answers(output) == [expected(SCHEMA.replace(max_tokens=16))]
+    assert output[0, -1] == 2
+
+
+def test_the_limit_may_come_from_the_checkpoint_or_a_pipeline_and_holds_in_a_search(model):
+    unlimited, inputs = SCHEMA.replace(max_tokens=None), encode(PROMPT)
+    model.generation_config.max_new_tokens = 17
+    pipeline = transformers.pipeline("text-generation", model=model, tokenizer=tokenizer())
+    kwargs = generate_kwargs(unlimited, model, tokenizer())
+    texts = [
+        *new_text(model.generate(**inputs, **kwargs), inputs),
+        *new_text(model.generate(**inputs, **beam_search_kwargs(unlimited, model, tokenizer())), inputs),
+        pipeline("Hi", return_full_text=False, **kwargs, max_new_tokens=15)[0]["generated_text"],
+    ]
+    for text in texts:
+        jsonschema.validate(json.loads(text), PERSON)
+
+
+def test_a_limit_that_no_valid_text_fits_is_loud(model):
+    kwargs = generate_kwargs(SCHEMA.replace(max_tokens=None), model, tokenizer())
+    with pytest.warns(BudgetWarning, match="allows only 3 token") as caught:
+        model.generate(**encode(PROMPT), **kwargs, max_new_tokens=3)
+    assert caught[0].filename == __file__
+
+
+def test_a_loop_of_ones_own_can_call_the_processor(model, expected):
+    (processor,) = generate_kwargs(SCHEMA, model, tokenizer())["logits_processor"]
+    tokens, next_logits = tokenizer().encode(PROMPT), uncached_logits(model)
+    while tokens[-1] != 2:
+        tokens.append(processor(torch.tensor([tokens]), next_logits(tokens)[None]).argmax().item())
+    assert tokenizer().decode(tokens[:-1]) == PROMPT + expected(SCHEMA)[0]
 
 
 def test_a_copy_of_the_arguments_tells_prompts_apart(model):
@@ -172,7 +236,11 @@ def test_an_encoder_decoder_with_logits_wider_than_its_tokenizer():
         assert t5_tokenizer.decode(output[0], skip_special_tokens=True) == "Das Haus ist wunderbar."
 
 
-def test_a_forced_first_token_counts_as_prompt():
+@pytest.mark.parametrize("make_kwargs", [generate_kwargs, beam_search_kwargs])
+@pytest.mark.parametrize(
+    ("saved", "called"), [(0, {}), (None, {"forced_bos_token_id": 5}), (0, {"forced_bos_token_id": None})]
+)
+def test_a_forced_first_token_counts_as_prompt(make_kwargs, saved, called):
     sizes = dict.fromkeys(
         ("encoder_layers", "decoder_layers", "encoder_attention_heads", "decoder_attention_heads"), 1
     )
@@ -180,9 +248,31 @@ def test_a_forced_first_token_counts_as_prompt():
         vocab_size=49152, d_model=8, encoder_ffn_dim=8, decoder_ffn_dim=8, **sizes
     )
     bart = transformers.BartForConditionalGeneration(settings).eval()
-    bart.generation_config.forced_bos_token_id = 0
-    ((text, _),) = answers(build_sampler().constrain_with_regex("[0-9]{4}").max_tokens(4).build(), bart)
-    assert re.fullmatch("[0-9]{4}", text)
+    bart.generation_config.forced_bos_token_id = saved
+    kwargs = make_kwargs(build_sampler().constrain_with_regex("[0-9]{4}").max_tokens(4), bart, tokenizer())
+    output = bart.generate(**encode(PROMPT), **kwargs, **called)
+    ((text, reason),) = kwargs.answers(output)
+    forced = called.get("forced_bos_token_id", saved)
+    assert output[0, 1:].tolist() == [*([] if forced is None else [forced]), *tokenizer().encode(text), 2]
+    assert (len(text), reason) == (4, "stop")
+
+
+@pytest.mark.parametrize("make_kwargs", [generate_kwargs, beam_search_kwargs])
+@pytest.mark.parametrize("more", [{}, {"return_dict_in_generate": True}])
+def test_whisper_returns_no_prompt_and_no_end_token(make_kwargs, more):
+    whisper = transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
+    own = transformers.AutoTokenizer.from_pretrained("openai/whisper-tiny")
+    config = build_sampler().temperature(50).constrain_with_regex(" (yes|no no no)").max_tokens(6)
+    kwargs = make_kwargs(config, whisper, own)
+    sound = torch.stack([torch.zeros(80, 3000), torch.ones(80, 3000)])
+    output = whisper.generate(input_features=sound, language="en", **kwargs, **more)
+    found = kwargs.answers(output)
+    assert [text for text, _ in found] == own.batch_decode(
+        output.sequences if more else output, skip_special_tokens=True
+    )
+    assert all(text in (" yes", " no no no") and reason != "length" for text, reason in found)
+    with pytest.raises(ConfigError, match="last generate call"):
+        kwargs.answers(torch.tensor([[7], [8]]))
 
 
 @pytest.mark.parametrize("width", [49152 + 128, 49152 - 100])

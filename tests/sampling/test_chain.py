@@ -1,7 +1,10 @@
 """A chain's life-cycle, its inputs, and its state across rollback, fork and reset."""
 
+import copy
+import itertools
 import math
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -239,3 +242,54 @@ def test_explain():
     assert reports[3].leading == ((2, "\\xff", pytest.approx(0.64)), (1, "b", pytest.approx(0.36)))
     assert reports[3].entropy == pytest.approx(-0.64 * math.log(0.64) - 0.36 * math.log(0.36))
     assert len(reports[0].leading) == 3
+
+
+def interrupted_at(call, chain, logits):
+    """Sample once, with a KeyboardInterrupt at that call or return. Say whether it came."""
+    countdown = itertools.count(call, -1)
+
+    def interrupt(frame, event, argument):
+        if frame.f_code.co_name != "interrupted_at" and next(countdown) == 0:
+            raise KeyboardInterrupt
+
+    sys.setprofile(interrupt)
+    try:
+        chain.sample(logits)
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False
+
+
+@pytest.mark.parametrize("constrained", [True, False])
+def test_an_interrupt_anywhere_leaves_the_chain_as_it_was_or_one_token_on(constrained):
+    vocabulary = Vocabulary([b"a", b"b", b"c", b"!", b"<end>"], [4])
+    builder = build_sampler().penalties(1.5).dry().lz_penalty(0.3).stop_loops().max_tokens(7)
+    builder = builder.constrain_with_regex("[a-c]+!!") if constrained else builder.stop(strings="cab")
+    config, logits = builder.mirostat_v2(), [1, 1, 1, -9, -9]
+
+    def finished(chain):
+        while chain.finish_reason is None:
+            chain.sample(logits)
+        return chain.text, chain.finish_reason, chain.altered, chain.steered
+
+    start = config.compile(vocabulary)
+    start.reset([0, 1, 2, 0])
+    expected = finished(start.fork())
+    while start.finish_reason is None:
+        for call in itertools.count(0, 3):
+            if not interrupted_at(call, chain := start.fork(), logits):
+                break
+            assert finished(chain) == expected, call
+        assert call > 30
+        start.sample(logits)
+
+
+@pytest.mark.parametrize("make_copy", [copy.copy, copy.deepcopy])
+def test_a_copy_is_a_fork(make_copy):
+    chain = build_sampler().constrain_with_regex("aaa").dry().greedy().compile(Vocabulary([b"a", b"."], [1]))
+    chain.sample([1, 0])
+    twin = make_copy(chain)
+    twin.sample([1, 0])
+    assert (chain.text, twin.text) == ("a", "aa")

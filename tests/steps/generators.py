@@ -95,7 +95,12 @@ def random_step(rng, pool, kinds=None):
         ),
         steps.BadWords: lambda: steps.BadWords([tokens(3) for _ in range(4)]),
     }
-    assert set(SHIFT_STEPS) - set(makers) == {steps.MinTokens, steps.IgnoreEos, steps.Infill}
+    assert set(SHIFT_STEPS) - set(makers) == {
+        steps.MinTokens,
+        steps.IgnoreEos,
+        steps.Infill,
+        steps.BanPhrases,
+    }
     return makers[rng.choice(kinds or list(makers))]()
 
 

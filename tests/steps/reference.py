@@ -166,7 +166,9 @@ def smoothing(z, h, factor, curve):
     )
 
 
-def penalties(z, h, penalty_repeat, penalty_last_n, penalty_freq, penalty_present, repeat_mode):
+def penalties(
+    z, h, penalty_repeat, penalty_last_n, penalty_freq, penalty_present, repeat_mode, include_prompt=True
+):
     new = z.copy()
     for token, count in Counter(window_of(h, penalty_last_n)).items():
         ratio = penalty_repeat if repeat_mode == "once" else penalty_repeat**count
@@ -179,7 +181,9 @@ def repetition_penalty(z, h, penalty):
     return penalties(z, h, penalty, -1, 0, 0, "per_occurrence")
 
 
-def dry(z, h, multiplier, base, allowed_length, penalty_last_n, seq_breakers, strict_length):
+def dry(
+    z, h, multiplier, base, allowed_length, penalty_last_n, seq_breakers, strict_length, include_prompt=True
+):
     w = window_of(h, penalty_last_n)
     size = len(w)
     if size <= allowed_length:

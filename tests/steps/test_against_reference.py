@@ -9,10 +9,10 @@ import pytest
 from nobody_sampler import steps
 from nobody_sampler.config import SamplerConfig
 from nobody_sampler.errors import LogitsError
-from nobody_sampler.masking.mask import TokenMask, pack
+from nobody_sampler.masking.masks.token_mask import TokenMask, pack
 from nobody_sampler.steps.base import Tracker
 from nobody_sampler.steps.logits_view import candidates_of
-from nobody_sampler.steps.pick import Pick, Setting, uniform
+from nobody_sampler.steps.pick import Environment, Pick, uniform
 from tests.steps import reference
 from tests.steps.generators import random_history, random_logits, random_step
 
@@ -70,16 +70,16 @@ def test_random_chains(size, count):
 def test_a_mask_acts_as_if_it_were_applied_first(size, count):
     def check(rng, seed):
         logits, history, chain_steps = random_case(rng, size)
-        allowed = np.random.default_rng(seed).random(size) < rng.choice([0.001, 0.05, 0.5, 0.99])
+        allowed = np.random.default_rng(seed).random(size) < rng.choice([0.001, 0.05, 0.5, 0.99, 0.999, 1])
         if rng.random() < 0.4:
-            allowed[np.argsort(-logits)[: size // 3]] = False
+            allowed[np.argsort(-logits)[: rng.choice([1, 50, size // 3])]] = False
         allowed[rng.choice(np.flatnonzero(logits > -np.inf).tolist())] = True
         expected = reference.shifted(np.where(allowed, logits, -np.inf), history, chain_steps)
         if expected is None:
             return
         mask = TokenMask(pack(allowed))
         candidates, pick = candidates_of(logits, mask), Pick(seed, 0, 0, 0, size, mask, dict)
-        for rule in (step.start(Setting(None, ())) for step in chain_steps if not step.is_off):
+        for rule in (step.start(Environment(None, ())) for step in chain_steps if not step.is_off):
             for token in history if isinstance(rule, Tracker) else ():
                 rule.push(token)
             candidates = rule.apply(candidates, pick)

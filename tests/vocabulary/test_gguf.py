@@ -1,11 +1,12 @@
 """Our GGUF reader against files that the `gguf` package wrote, and against llama.cpp's own pieces."""
 
 import ctypes
+import struct
 
 import gguf
 import pytest
 
-from nobody_sampler.errors import ConfigError
+from nobody_sampler.errors import ConfigError, LimitError
 from nobody_sampler.vocabulary import Vocabulary
 from nobody_sampler.vocabulary.gguf import read_metadata
 from tests.vocabulary.gguf_files import finish, write_random_model, write_smollm2
@@ -84,6 +85,66 @@ def test_a_missing_damaged_or_cut_file_is_a_clear_error(files, tmp_path):
         path.write_bytes(content)
         with pytest.raises(ConfigError, match="GGUF file"):
             Vocabulary.from_gguf(path)
+
+
+def header(*pairs, count=None):
+    """The start of a file. Each pair is a key, and the bytes of its type and value."""
+    start = b"GGUF" + struct.pack("<IQQ", 3, 0, count or len(pairs))
+    return start + b"".join(struct.pack("<Q", len(key)) + key + value for key, value in pairs)
+
+
+def array(kind, count):
+    return struct.pack("<IIQ", 9, kind, count)
+
+
+LLAMA = (b"tokenizer.ggml.model", struct.pack("<IQ", 8, 5) + b"llama")
+
+
+@pytest.mark.parametrize(
+    ("start", "what"),
+    [
+        (header(count=2**60), "values"),
+        (header((b"k", array(0, 2**30))), "bytes"),
+        (header((b"k", array(0, 2**25))), "values"),
+        (header((b"k", array(8, 2**22))), "values"),
+        (header((b"k", array(9, 2**21))), "values"),
+        (header((b"k", struct.pack("<IQ", 8, 2**30))), "bytes"),
+        (header((b"general.sampling.sequence", struct.pack("<IQ", 8, 2**20))), "bytes of sampler settings"),
+        (header(LLAMA, (b"tokenizer.ggml.tokens", array(8, 2**19 + 1))), "tokens"),
+        (
+            header(LLAMA, (b"tokenizer.ggml.tokens", array(8, 1) + struct.pack("<Q", 2**24))),
+            "bytes of tokens",
+        ),
+    ],
+    ids=[
+        "keys",
+        "huge array",
+        "numbers",
+        "strings",
+        "arrays",
+        "long string",
+        "settings",
+        "tokens",
+        "long token",
+    ],
+)
+def test_a_header_past_a_limit_is_refused(tmp_path, start, what):
+    with (tmp_path / "sparse.gguf").open("wb") as file:
+        file.write(start)
+        file.truncate(2**31)  # zeros, which take no room and read as empty keys, strings and arrays
+    with pytest.raises(LimitError, match=rf"(?s)sparse\.gguf.*more than [\d,]+ {what}"):
+        Vocabulary.from_gguf(tmp_path / "sparse.gguf")
+
+
+@pytest.mark.parametrize("key", ["model", "tokens", "token_type", "eos_token_id"])
+@pytest.mark.parametrize(
+    "value", [struct.pack("<If", 6, 1.5), array(6, 1) + bytes(4), array(9, 1) + bytes(12)]
+)
+def test_a_key_of_the_wrong_type_is_named(tmp_path, key, value):
+    tokens = (b"tokenizer.ggml.tokens", array(8, 1) + struct.pack("<Q", 1) + b"a")
+    (tmp_path / "t.gguf").write_bytes(header(LLAMA, tokens, (b"tokenizer.ggml." + key.encode(), value)))
+    with pytest.raises(ConfigError, match=f"{key} is of the wrong type"):
+        Vocabulary.from_gguf(tmp_path / "t.gguf")
 
 
 @pytest.mark.runtimes

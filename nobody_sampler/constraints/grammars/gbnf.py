@@ -7,24 +7,26 @@ from collections.abc import Iterator, Sequence
 
 from lark import Token, Tree
 
-from nobody_sampler.constraints.grammars.source import Notation, Reading, Source, Syntax, branches, tokens_in
-from nobody_sampler.constraints.rules.expressions import (
+from nobody_sampler.caches import intern
+from nobody_sampler.masking.automata import TokenReference
+from nobody_sampler.masking.languages import ANY_CHAR, CharSet, chars, literal
+from nobody_sampler.work import spend
+
+from ..rules.expressions import (
     IMPOSSIBLE,
     NOTHING,
     Either,
     Expression,
     Loop,
+    Marked,
+    Regular,
     Rule,
     Series,
-    Text,
     bottom_up,
     callees_first,
 )
-from nobody_sampler.masking.charset import CharSet
-from nobody_sampler.masking.languages import ANY_CHAR, chars, literal
-from nobody_sampler.masking.terminals import intern
-from nobody_sampler.masking.whole_tokens import TokenReference
-from nobody_sampler.masking.work import spend
+from .source import Notation, Reading, Source, Syntax, branches, tokens_in
+from .trees import Branch, Leaf
 
 NOTATION = Notation(
     r"""
@@ -50,12 +52,11 @@ NOTATION = Notation(
 )
 _LAYOUT = re.compile(r"\s+|#[^\r\n]*")
 _COUNTS = re.compile(r"\{(?=,?[0-9])([0-9]*)(,?)([0-9]*)\}")
-_TOKEN_IDS = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
 _PIECE = re.compile(r"[^\\]+|\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", re.DOTALL)
 _ESCAPES = {"t": "\t", "r": "\r", "n": "\n"} | {char: char for char in '\\"[]-'}
 
 
-def read(source: Source, start: str | None) -> Reading:
+def read(source: Source, start: str | None, marked: bool = False) -> Reading:
     definitions = [branches(rule) for rule in source.parse(NOTATION).children]
     heads = {str(head): head for head, _ in definitions if isinstance(head, Token)}
     rules = {name: Rule(IMPOSSIBLE) for name in heads}
@@ -76,13 +77,21 @@ def read(source: Source, start: str | None) -> Reading:
                 raise source.undefined(syntax, rules)
             return rules[syntax]
         if syntax.type == "TOKEN":
-            references[reference := _reference(source, syntax)] = None
+            negated = syntax[0] == "!"
+            reference = intern(
+                TokenReference, source.token_names(syntax, syntax[negated:]), negated, True, True
+            )
+            references[reference] = None
             return reference
-        return _text(source, syntax)
+        if syntax.type != "STRING":
+            reading.note_posix_classes(syntax)
+        text = _text(source, syntax)
+        return Marked(text, Leaf(lambda: "TEXT")) if marked else text
 
     for head, body in definitions:
         assert isinstance(head, Token)
-        rules[head].body = bottom_up(body, _operands, expression)
+        whole = bottom_up(body, _operands, expression)
+        rules[head].body = Marked(whole, Branch(str(head))) if marked else whole
         if heads[head] is not head:
             reading.remarks.append((head, f"A later {head:.80} replaces this rule.", "Join the two with |."))
     used = set(callees_first(reading.start))
@@ -107,17 +116,17 @@ def bounds(source: Source, operator: Token) -> tuple[int, int | None]:
     return source.bounds(operator, counts[1], counts[3] if counts[2] else counts[1])
 
 
-def _text(source: Source, token: Token) -> Text:
+def _text(source: Source, token: Token) -> Expression:
     if token.type == "ANY":
-        return Text(ANY_CHAR)
+        return Regular(ANY_CHAR)
     if token.type == "REGEX":
-        return Text(source.terminal(source.pattern(token), token))
+        return source.leaf(source.pattern(token), token)
     if token.type == "CLASS":
         return _class(source, token)
     pieces = list(_pieces(source, token, 1))
     if any(isinstance(piece, int) and piece > 0x10FFFF for piece in pieces):
         raise source.error(token, "No character has so high a number.", r"The last is \U0010FFFF.")
-    return Text(literal("".join(chr(piece) if isinstance(piece, int) else piece for piece in pieces)))
+    return Regular(literal("".join(chr(piece) if isinstance(piece, int) else piece for piece in pieces)))
 
 
 def _pieces(source: Source, token: Token, start: int) -> Iterator[str | int]:
@@ -138,7 +147,7 @@ def _pieces(source: Source, token: Token, start: int) -> Iterator[str | int]:
             raise source.error_at(offset, 2, "This escape is unknown or incomplete.", remedy)
 
 
-def _class(source: Source, token: Token) -> Text:
+def _class(source: Source, token: Token) -> Regular:
     negated = token[1] == "^"
     spend(len(token))
     members: list[str | int] = []
@@ -154,19 +163,4 @@ def _class(source: Source, token: Token) -> Text:
             ranges.append((codes[index], codes[last]))
         index = last + 1
     charset = CharSet.of_ranges(ranges)
-    return Text(chars(~charset if negated else charset))
-
-
-def _reference(source: Source, token: Token) -> TokenReference:
-    negated = token[0] == "!"
-    name = token[negated:]
-    if not name.startswith("<["):
-        return intern(TokenReference, name, negated)
-    ranges = []
-    for part in name[2:-1].removesuffix("]").split(","):
-        spend(2)
-        ids = _TOKEN_IDS.fullmatch(part)
-        if ids is None or not name.endswith("]>") or int(ids[2] or ids[1]) < int(ids[1]):
-            raise source.error(token, "These are not token ids.", "Write them as in <[7]> or <[7,10-20]>.")
-        ranges.append(range(int(ids[1]), int(ids[2] or ids[1]) + 1))
-    return intern(TokenReference, tuple(ranges), negated)
+    return Regular(chars(~charset if negated else charset))

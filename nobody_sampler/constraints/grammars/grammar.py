@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from nobody_sampler.constraints.base import Constraint
-from nobody_sampler.constraints.grammars.ignoring import with_gaps
-from nobody_sampler.constraints.overlap import overlaps
-from nobody_sampler.constraints.rules.folding import fold
-from nobody_sampler.constraints.rules.nodes import Layout
 from nobody_sampler.errors import ConstraintError
 from nobody_sampler.files import bundled_files, read_text
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
-from nobody_sampler.masking.grammar import MaskGrammar
-from nobody_sampler.masking.work import Work
+from nobody_sampler.masking.parsing import Fragment, Withholding
+
+from ..base import Constraint, compiling
+from ..captures import names_in
+from ..overlap import overlaps
+from ..rules.expressions import Expression, Rule
+from ..rules.folding import fold
+from ..rules.nodes import Layout
+from .ignoring import with_gaps
+from .lazy import with_rivals_cut
+from .lookahead import with_lookaheads
 
 if TYPE_CHECKING:
-    from nobody_sampler.constraints.grammars.source import Reading, Source
+    from lark import Token, Tree
+
+    from .source import Reading, Source
 
 # Only the first definition is looked at, so nothing in a literal or a comment can mislead.
 _STARTS_AS_GBNF = re.compile(r"(?:[\s\ufeff]++|(?:#|//)[^\r\n]*+)*+[\w-]++\s*+::=")
@@ -76,29 +84,58 @@ class Grammar(Constraint):
         syntax = {} if self.syntax == _syntax_of(self.text) else {"syntax": self.syntax}
         return syntax | ({} if self.start is None else {"start": self.start})
 
-    def _lay_out(self) -> tuple[Source, Reading, Layout]:
+    def _rules(self, marked: bool) -> tuple[Source, Reading, Rule]:
+        """Rules for the masks; or, `marked`, for finding the parts of a text, and then left unfolded."""
         # These import lark, which a program with no grammar should not wait for.
-        from nobody_sampler.constraints.grammars import gbnf, lark_rules
-        from nobody_sampler.constraints.grammars.source import Source
+        from ..grammars import gbnf, lark_rules
+        from .source import Source
 
         source = Source(self.text, self.limits)
-        reading = (gbnf if self.syntax == "gbnf" else lark_rules).read(source, self.start)
-        fold(reading.start, join=not reading.ignored)
-        start = with_gaps(reading.start, reading.ignored) if reading.ignored else reading.start
+        reading = (gbnf if self.syntax == "gbnf" else lark_rules).read(source, self.start, marked)
+        start = with_rivals_cut(reading.start, reading.lazy) if reading.lazy else reading.start
+        if not marked:
+            fold(start, join=not reading.ignored)
+        spaced = with_gaps(start, reading.ignored, marked) if reading.ignored else start
+        start = with_lookaheads(spaced)
+        if start is not spaced and not marked:
+            fold(start, join=not reading.ignored)
+        return source, reading, start
+
+    def _lay_out(self) -> tuple[Source, Reading, Layout]:
+        source, reading, start = self._rules(marked=False)
         return source, reading, Layout(start)
 
-    def _build(self) -> MaskGrammar:
+    @cached_property
+    def _marked(self) -> Rule:
+        with compiling(self.limits, self.kind):
+            return self._rules(marked=True)[2]
+
+    def _trace(self) -> Expression:
+        return self._marked if "capture" in self.text and names_in(self._marked) else self._answer
+
+    def tree(self, text: str) -> Tree[Token]:
+        """The parse tree of a text that matches, shaped as lark shapes it."""
+        from .trees import tree_of
+
+        self._check_readable(text)
+        answer = self._answer_in(text)
+        return tree_of(self._spans(self._marked, answer), answer)
+
+    def _build(self) -> Fragment:
         source, reading, layout = self._lay_out()
         if layout.start is None:
             cause, remedy = "No text matches this grammar", "Give it an alternative that can end."
             if endless := [name for name, rule in reading.rules if layout.is_endless(rule)]:
                 raise source.error(endless[-1], f"{cause}: {endless[-1]:.80} can never be finished.", remedy)
             raise ConstraintError(f"{cause}.", place="grammar", remedy=remedy)
-        return layout.grammar(reading.references)
+        fragment = layout.fragment(reading.references)
+        if withholding := [reference for reference in fragment.references if reference.withholds]:
+            return replace(fragment, start=Withholding(fragment.start, withholding))
+        return fragment
 
     def warnings(self) -> list[ConstraintError]:
-        """Rules that are never used or can never end, and terminals that overlap, from top to bottom."""
-        with Work(self.limits, "max_compile_steps", self.kind):
+        """Rules that are never used or can never end, overlaps, POSIX classes, and then its schemas' own."""
+        with compiling(self.limits, self.kind):
             source, reading, layout = self._lay_out()
         remarks = reading.remarks + [
             (name, f"{name:.80} can never be finished.", "Give it an alternative that can end.")
@@ -115,7 +152,10 @@ class Grammar(Constraint):
                 )
                 remarks.append((other, cause, remedy))
         remarks.sort(key=lambda remark: remark[0].start_pos or 0)
-        return [source.error(*remark) for remark in remarks[:_MOST_WARNINGS]]
+        inner = [
+            source.relayed(token, warning) for token, part in reading.parts for warning in part.warnings()
+        ]
+        return [source.error(*remark) for remark in remarks[:_MOST_WARNINGS]] + inner
 
 
 def _syntax_of(text: str) -> Literal["lark", "gbnf"]:

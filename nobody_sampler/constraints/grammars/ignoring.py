@@ -1,50 +1,65 @@
 """`%ignore`: gaps that may stand before and after every terminal.
 
-As in lark, an ignored terminal runs as far as it can: a comment does not stop half-way for the grammar to
-go on. So a gap leaves a *ban*, the characters that would have gone on with it. Most bans touch no terminal,
-and such gaps simply follow each one. The rest stand only before what they do not ban, and at the very end.
+As in lark, an ignored terminal runs as far as it can. With `%ignore /#[a-z]*/`, the text `#ab` is one
+comment, and never the comment `#a` followed by a terminal `b`. So each gap leaves a *ban*: the characters
+that would have made it longer, here a to z.
+
+If no terminal starts with a banned character, as is usual, such a gap may simply follow any terminal. Any
+other gap is put in front of the terminals, joined to their first characters less its ban, and at the very
+end.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from nobody_sampler.constraints.rules.expressions import (
+from nobody_sampler.caches import intern
+from nobody_sampler.errors import LimitError
+from nobody_sampler.masking.automata import Lexeme
+from nobody_sampler.masking.languages import (
+    EPSILON,
+    NO_CHAR,
+    CharSet,
+    Language,
+    Steps,
+    chars,
+    concat,
+    live_steps,
+    overlay,
+    states,
+    union,
+)
+from nobody_sampler.masking.parsing import Fragment
+from nobody_sampler.work import spend
+
+from ..regex.assertions import before_other_text
+from ..regex.tree import Look, one_of
+from ..rules.expressions import (
+    GAP,
     Either,
     Expression,
     Loop,
+    Marked,
+    Peeking,
+    Regular,
     Rule,
     Series,
-    Text,
     bottom_up,
     callees_first,
     leaves_of,
     parts_of,
     with_parts,
 )
-from nobody_sampler.errors import LimitError
-from nobody_sampler.masking.charset import NO_CHAR, CharSet
-from nobody_sampler.masking.languages import (
-    EPSILON,
-    Language,
-    Steps,
-    chars,
-    concat,
-    intern,
-    overlay,
-    union,
-)
-from nobody_sampler.masking.search import live_steps, states
-from nobody_sampler.masking.work import spend
+from .lookahead import first_characters, joined
 
 _MOST_STATES = 5_000
 
 
-def with_gaps(start: Rule, ignored: Sequence[Language]) -> Rule:
+def with_gaps(start: Rule, ignored: Sequence[Language], marked: bool) -> Rule:
     """Put gaps around the texts of all rules, in place, and return the new start."""
     rules = callees_first(start)
-    languages = {leaf.language for rule in rules for leaf in leaves_of(rule.body) if isinstance(leaf, Text)}
-    beginnings = _joined(charset for language in languages for charset, _ in live_steps(language))
+    leaves = {leaf for rule in rules for leaf in leaves_of(rule.body)}
+    beginnings = joined(map(first_characters, leaves))
     endings = {
         state: _ban(state) for language in ignored for state in _all_states(language) if state.nullable
     }
@@ -54,22 +69,30 @@ def with_gaps(start: Rule, ignored: Sequence[Language]) -> Rule:
         clashing = {ban for state, ban in endings.items() if _splits_differently(state, ignored)}
         binding = sorted(clashing.union(binding), key=hash)
 
-    def gap(wanted: Iterable[CharSet]) -> Text:
-        return Text(intern(_Gap, None, tuple(ignored), frozenset(wanted)))
+    def gap(wanted: Iterable[CharSet]) -> Expression:
+        text = Regular(intern(_Gap, None, tuple(ignored), frozenset(wanted)))
+        return Marked(text, GAP) if marked else text
 
     free = Loop(gap(bans.difference(binding)), 0, 1)
 
     def spaced(expression: Expression, parts: list[Expression]) -> Expression:
-        if not isinstance(expression, Text) or expression.language is EPSILON:
+        if isinstance(expression, Peeking | Fragment | Lexeme):
+            behind = [Series([gap([ban]), _not_before(ban), expression]) for ban in binding]
+            return Series([Either([expression, *behind]), free])
+        if not isinstance(expression, Regular) or expression.language is EPSILON:
             return with_parts(expression, parts)
         language = expression.language
-        ways: list[Expression] = [Text(_not_starting(language, NO_CHAR))]
-        ways += [Series([gap([ban]), Text(_not_starting(language, ban))]) for ban in binding]
+        ways: list[Expression] = [Regular(_not_starting(language, NO_CHAR))]
+        ways += [Series([gap([ban]), Regular(_not_starting(language, ban))]) for ban in binding]
         return Loop(Series([Either(ways), free]), int(not language.nullable), 1)  # no gap follows nothing
 
     for rule in rules:
         rule.body = bottom_up(rule.body, parts_of, spaced)
     return Rule(Series([free, start, Loop(gap(binding), 0, 1)]))
+
+
+def _not_before(ban: CharSet) -> Peeking:
+    return Peeking(before_other_text(Look(one_of(ban), negated=True)))
 
 
 def _all_states(ignored: Language) -> list[Language]:
@@ -83,15 +106,9 @@ def _all_states(ignored: Language) -> list[Language]:
     return found
 
 
-def _joined(charsets: Iterable[CharSet]) -> CharSet:
-    ranges = [span for charset in set(charsets) for span in charset.ranges()]
-    spend(len(ranges))
-    return CharSet.of_ranges(ranges)
-
-
 def _ban(state: Language) -> CharSet:
     """The characters with which an ignored terminal that could end here is longer, and still complete."""
-    return _joined(charset for charset, target in state.steps() if target.nullable)
+    return joined(charset for charset, target in state.steps() if target.nullable)
 
 
 def _splits_differently(state: Language, ignored: Sequence[Language]) -> bool:

@@ -1,79 +1,103 @@
 """Lark's rules, as expressions. Only what the start rule reaches is built; a template once for each use.
 
-Aliases, priorities and the marks `?`, `!` and `_` shape lark's parse trees, and leave the language alone.
+Aliases, priorities, captures and the marks `?`, `!` and `_` leave the language alone. They count only in a
+reading that is `marked`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 from lark import Token, Tree
 
-from nobody_sampler.constraints.grammars.lark_modules import Definition, Module
-from nobody_sampler.constraints.grammars.lark_terminals import Terminals, bounds, literal_pattern, operands
-from nobody_sampler.constraints.grammars.source import Reading, Source, Syntax, tokens_in
-from nobody_sampler.constraints.rules.expressions import (
-    IMPOSSIBLE,
-    Either,
-    Expression,
-    Loop,
-    Rule,
-    Series,
-    Text,
-    bottom_up,
-)
+from nobody_sampler.caches import intern
 from nobody_sampler.errors import UnsupportedError
-from nobody_sampler.masking.work import spend
+from nobody_sampler.masking.automata import TokenReference
+from nobody_sampler.masking.languages import concat
+from nobody_sampler.work import spend
+
+from ..rules.expressions import IMPOSSIBLE, Expression, Loop, Regular, Rule, Series, bottom_up
+from .heredocs import here_document
+from .lark_json import schema_of
+from .lark_marks import Marks, NoMarks
+from .lark_modules import Definition, Module
+from .lark_terminals import Terminals, bounds, literal_pattern, operands
+from .lazy import up_to_first_match
+from .source import Reading, Source, Syntax, tokens_in
 
 _Value = Expression | Definition  # a template can be passed to another, and is then still a definition
+_ONLY_IN_RULES = {"RULE": "A rule", "JSON": "%json", "TOKEN": "A token"}
+_ONLY_IN_TERMINALS = {"both": "&", "negation": "~"}
 
 
-def read(source: Source, start: str | None) -> Reading:
-    return _Reader(Module(source)).read("start" if start is None else start)
+def read(source: Source, start: str | None, marked: bool = False) -> Reading:
+    main = Module(source)
+    return _Reader(main, Marks(main) if marked else NoMarks()).read("start" if start is None else start)
 
 
 class _Reader:
-    def __init__(self, main: Module) -> None:
-        self._main = main
+    def __init__(self, main: Module, marks: NoMarks) -> None:
+        self._main, self._marks = main, marks
         self._terminals = Terminals(main)
-        self._texts: dict[Definition | str, Text] = {}
-        self._patterns: list[tuple[Token, Text, int]] = []
+        self._reading = Reading(Rule(IMPOSSIBLE), [])
+        self._texts: dict[Hashable, Expression] = {}
         self._rules: dict[tuple[Definition, tuple[_Value, ...]], Rule] = {}
         self._pending: list[tuple[Definition, tuple[_Value, ...]]] = []
         self._named: set[Definition] = set()
 
     def read(self, start: str) -> Reading:
-        main = self._main
+        main, reading = self._main, self._reading
         for definition in dict.fromkeys([*main.names.values(), *main.ignored]):
-            for body, module in definition.bodies:
+            for body, module in (*definition.bodies, *definition.suffix):
                 if module is main:
-                    _check_names(definition, body, main)
+                    _check_body(definition, body, main, reading)
         if start not in main.names:
             raise main.source.no_start(start, main.names)
         first = main.names[start]
-        rule = Rule(self._expression(self._named_value(first), first.name, first.module))
+        reading.start.body = self._expression(self._named_value(first), first.name, first.module)
         for definition, arguments in self._pending:
-            bound = dict(zip(definition.parameters, arguments, strict=True))
-            bodies = [self._body(body, module, bound) for body, module in definition.bodies]
-            self._rules[definition, arguments].body = Either(bodies)
-        reading = Reading(rule, [(d.name, r) for (d, _), r in self._rules.items() if d.module is main])
+            self._rules[definition, arguments].body = self._rule_body(definition, arguments)
+        reading.rules = [(d.name, rule) for (d, _), rule in self._rules.items() if d.module is main]
         reading.ignored = [self._terminals.language(definition) for definition in main.ignored]
-        reading.terminals = [(name, text.language, priority) for name, text, priority in self._patterns]
         for definition in main.names.values():
             used = definition in self._named or definition in self._terminals.patterns
             if definition.module is main and not used:
                 reading.note_unused(definition.name)
         return reading
 
-    def _body(self, body: Syntax, module: Module, bound: Mapping[Token, _Value]) -> Expression:
+    def _rule_body(self, definition: Definition, arguments: tuple[_Value, ...]) -> Expression:
+        marks = self._marks
+        if definition.is_lazy:
+            parts = [self._terminals.language(definition)]
+            if definition.suffix:
+                parts.append(
+                    self._terminals.language(
+                        Definition(definition.name, definition.module, definition.suffix)
+                    )
+                )
+            self._reading.lazy.append(text := Regular(up_to_first_match(concat(parts))))
+            syntax = definition.bodies[0][0]
+            body = marks.alternative(marks.terminal(text, syntax), syntax, definition)
+            return marks.captured(body, definition, parts if definition.suffix else ())
+        bound = dict(zip(definition.parameters, arguments, strict=True))
+        alternatives = [
+            marks.alternative(self._body(option, module, bound, definition), option, definition)
+            for body, module in definition.bodies
+            for option in (body.children if isinstance(body, Tree) and body.data == "either" else [body])
+        ]
+        return marks.captured(marks.either(alternatives), definition)
+
+    def _body(
+        self, body: Syntax, module: Module, bound: Mapping[Token, _Value], rule: Definition
+    ) -> Expression:
         def named(name: Token) -> _Value:
             return bound[name] if name in bound else self._named_value(module.lookup(name), name, module)
 
         def value(syntax: Syntax, parts: list[_Value]) -> _Value:
-            if isinstance(syntax, Token):
-                return named(syntax) if syntax.type in ("RULE", "TERMINAL") else self._literal(syntax, module)
-            if syntax.data == "range":
-                return Text(literal_pattern(module.source, syntax).language)
+            if isinstance(syntax, Token) and syntax.type in ("RULE", "TERMINAL"):
+                return named(syntax)
+            if isinstance(syntax, Token) or syntax.data == "range":
+                return self._literal(syntax, module)
             if syntax.data == "template":
                 name = tokens_in(syntax)[0]
                 return self._instance(named(name), tuple(parts), name, module)
@@ -81,9 +105,11 @@ class _Reader:
                 self._expression(part, operand, module)
                 for part, operand in zip(parts, operands(syntax), strict=True)
             ]
-            if syntax.data in ("loop", "maybe"):
+            if syntax.data == "maybe":
+                return self._marks.maybe(items[0], rule)
+            if syntax.data == "loop":
                 return Loop(items[0], *bounds(module.source, syntax))
-            return Either(items) if syntax.data == "either" else Series(items)
+            return self._marks.either(items) if syntax.data == "either" else Series(items)
 
         return self._expression(bottom_up(body, operands, value), body, module)
 
@@ -100,19 +126,30 @@ class _Reader:
         if not definition.is_terminal:
             return definition
         if definition not in self._texts:
-            text = self._texts[definition] = Text(self._terminals.language(definition))
-            if name is not None and module is self._main:
+            source, bodies = definition.module.source, definition.bodies
+            text = _as_here_document(source, bodies[0][0]) if len(bodies) == 1 else None
+            text = text or source.leaf(self._terminals.pattern(definition), definition.name)
+            if name is not None and module is self._main and isinstance(text, Regular):
                 place = definition.name if definition.module is module else name
-                self._patterns.append((place, text, definition.priority))
+                self._reading.terminals.append((place, text.language, definition.priority))
+            self._texts[definition] = self._marks.terminal(text, definition.name, definition)
         return self._texts[definition]
 
-    def _literal(self, token: Token, module: Module) -> Text:
-        if token not in self._texts:
-            language = module.source.terminal(literal_pattern(module.source, token), token)
-            text = self._texts[token] = Text(language)
-            if token.type == "REGEX" and module is self._main:
-                self._patterns.append((token, text, 0))
-        return self._texts[token]
+    def _literal(self, syntax: Syntax, module: Module) -> Expression:
+        token = syntax if isinstance(syntax, Token) else tokens_in(syntax)[0]
+        key = (module, token.start_pos) if token.type in ("JSON", "SUBSTRINGS") else syntax
+        if key not in self._texts:
+            source, text = module.source, None
+            if token.type == "JSON":
+                schema = schema_of(source, token, module.json_of(token))
+                self._reading.parts.append((token, schema))
+                text = schema._fragment
+            leaf = text or _reference(source, token) or _as_here_document(source, syntax)
+            leaf = leaf or source.leaf(literal_pattern(module, syntax), token)
+            if token.type == "REGEX" and module is self._main and isinstance(leaf, Regular):
+                self._reading.terminals.append((token, leaf.language, 0))
+            self._texts[key] = self._marks.terminal(leaf, syntax)
+        return self._texts[key]
 
     def _instance(self, rule: _Value, arguments: tuple[_Value, ...], name: Token, module: Module) -> Rule:
         takes = len(rule.parameters) if isinstance(rule, Definition) else 0
@@ -125,23 +162,49 @@ class _Reader:
         if (rule, arguments) not in self._rules:
             spend(20)
             self._rules[rule, arguments] = Rule(IMPOSSIBLE)
+            self._marks.call(self._rules[rule, arguments], rule)
             self._pending.append((rule, arguments))
         return self._rules[rule, arguments]
 
 
-def _check_names(definition: Definition, body: Syntax, module: Module) -> None:
+def _as_here_document(source: Source, syntax: Syntax) -> Expression | None:
+    return here_document(source, syntax) if isinstance(syntax, Token) and syntax.type == "REGEX" else None
+
+
+def _reference(source: Source, token: Token) -> Expression | None:
+    """As in llguidance, a token that is given by its spelling is never text."""
+    if token.type != "TOKEN":
+        return None
+    if token == "<[*]>":
+        return intern(TokenReference, (), True)
+    negated = token.startswith("<[^")
+    names = source.token_names(token, "<[" + token[3:] if negated else str(token))
+    return intern(TokenReference, names, negated, isinstance(names[0], str))
+
+
+def _check_body(definition: Definition, body: Syntax, module: Module, reading: Reading) -> None:
     """Every name must be defined, even in a rule that is never used, and a terminal can hold no rule."""
-    parameters = set(definition.parameters)
+    source, parameters = module.source, set(definition.parameters)
+    is_lexical = definition.is_terminal or definition.is_lazy
     pending = [body]
     for syntax in pending:
         spend(1)
         pending += operands(syntax)
         if isinstance(syntax, Tree):
             if syntax.data == "alias" and definition.is_terminal:
-                raise module.source.error(tokens_in(syntax)[-1], "A terminal has no alias.", "Remove it.")
+                raise source.error(tokens_in(syntax)[-1], "A terminal has no alias.", "Remove it.")
+            if syntax.data in _ONLY_IN_TERMINALS and not is_lexical:
+                cause = f"{_ONLY_IN_TERMINALS[syntax.data]} works only in a terminal, and this is a rule."
+                raise source.error(
+                    definition.name, cause, "Move that part into a terminal, with an upper-case name."
+                )
             pending += syntax.children[:1] if syntax.data == "template" else ()
-        elif syntax.type == "RULE" and definition.is_terminal:
-            remedy = "Use only terminals here, which have upper-case names."
-            raise module.source.error(syntax, "A rule cannot stand in a terminal or in %ignore.", remedy)
+        elif syntax.type in _ONLY_IN_RULES and is_lexical:
+            cause = f"{_ONLY_IN_RULES[syntax.type]} cannot stand in a terminal, in a lazy rule or in %ignore."
+            raise source.error(
+                syntax, cause, "Use only strings, patterns and terminals, which have upper-case names."
+            )
         elif syntax.type in ("RULE", "TERMINAL") and syntax not in parameters:
             module.lookup(syntax)
+        elif syntax.type == "REGEX":
+            reading.note_posix_classes(syntax)

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 
 from lark import Token, Tree
 
-from nobody_sampler.constraints.grammars.lark_modules import Definition, Module
-from nobody_sampler.constraints.grammars.source import Source, Syntax, tokens_in
-from nobody_sampler.constraints.regex import tree
-from nobody_sampler.constraints.regex.meanings import ASCII, IGNORECASE
-from nobody_sampler.constraints.regex.syntax import literal
-from nobody_sampler.constraints.regex.tree import Pattern
-from nobody_sampler.constraints.rules.expressions import bottom_up
 from nobody_sampler.errors import UnsupportedError
-from nobody_sampler.masking.charset import CharSet
-from nobody_sampler.masking.languages import Language
-from nobody_sampler.masking.work import spend
+from nobody_sampler.masking.languages import CharSet, Language, complement, intersect
+from nobody_sampler.work import spend
+
+from ..regex import tree
+from ..regex.meanings import ASCII, IGNORECASE
+from ..regex.syntax import literal
+from ..regex.tree import Pattern
+from ..rules.expressions import bottom_up
+from . import gbnf
+from .lark_json import substrings
+from .lark_modules import Definition, Module
+from .source import Source, Syntax, tokens_in
 
 _ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U(00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4})|(.))")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "\\": "\\", '"': '"'}
@@ -35,11 +38,14 @@ def operands(syntax: Syntax) -> Sequence[Syntax]:
 def bounds(source: Source, loop: Tree[Token]) -> tuple[int, int | None]:
     """The counts of a `loop` or a `maybe`."""
     counts = [child for child in loop.children[1:] if isinstance(child, Token)]
+    if counts and counts[0].type == "OPERATOR":
+        return gbnf.bounds(source, counts[0])
     return source.bounds(counts[0], counts[0], counts[-1]) if counts else (0, 1)
 
 
-def literal_pattern(source: Source, syntax: Syntax) -> Pattern:
-    """A string, a regular expression or a range."""
+def literal_pattern(module: Module, syntax: Syntax) -> Pattern:
+    """A string, a regular expression, a range or `%regex`."""
+    source = module.source
     if isinstance(syntax, Tree):
         first, last = (_unquoted(source, token) for token in tokens_in(syntax))
         if not len(first) == len(last) == 1 or last < first:
@@ -48,6 +54,8 @@ def literal_pattern(source: Source, syntax: Syntax) -> Pattern:
         return tree.one_of(CharSet((ord(first), ord(last) + 1)))
     if syntax.type == "REGEX":
         return source.pattern(syntax)
+    if syntax.type == "SUBSTRINGS":
+        return Pattern(substrings(source, syntax, module.json_of(syntax)), math.inf)
     text = _unquoted(source, syntax)
     if not syntax.endswith("i"):
         return tree.text(text)
@@ -76,6 +84,9 @@ class Terminals:
         self.patterns: dict[Definition, Pattern] = {}
 
     def language(self, terminal: Definition) -> Language:
+        return terminal.module.source.terminal(self.pattern(terminal), terminal.name)
+
+    def pattern(self, terminal: Definition) -> Pattern:
         entered: set[Definition] = set()
 
         def unbuilt(definition: Definition) -> list[Definition]:
@@ -86,8 +97,7 @@ class Terminals:
             entered.add(definition)
             return [] if definition in self.patterns else self._used_by(definition)
 
-        pattern = bottom_up(terminal, unbuilt, self._build)
-        return terminal.module.source.terminal(pattern, terminal.name)
+        return bottom_up(terminal, unbuilt, self._build)
 
     def _used_by(self, definition: Definition) -> list[Definition]:
         if not definition.bodies:
@@ -112,17 +122,24 @@ class Terminals:
 
     def _build(self, definition: Definition, _: list[Pattern]) -> Pattern:
         if definition not in self.patterns:
-            self.patterns[definition] = _longest_first([self._body(*body) for body in definition.bodies])
+            self.patterns[definition] = _longest_first(
+                [self._body(definition.name, *body) for body in definition.bodies]
+            )
         return self.patterns[definition]
 
-    def _body(self, body: Syntax, module: Module) -> Pattern:
+    def _body(self, name: Token, body: Syntax, module: Module) -> Pattern:
         def pattern(syntax: Syntax, parts: list[Pattern]) -> Pattern:
             if isinstance(syntax, Token) and syntax.type == "TERMINAL":
                 return self.patterns[self._lookup(syntax, module)]
             if isinstance(syntax, Token) or syntax.data == "range":
-                return literal_pattern(module.source, syntax)
+                return literal_pattern(module, syntax)
             if syntax.data in ("loop", "maybe"):
-                return tree.Loop(parts[0], *bounds(module.source, syntax))
+                return tree.Quantified(parts[0], *bounds(module.source, syntax))
+            if syntax.data in ("both", "negation"):
+                languages = [module.source.terminal(part, name) for part in parts]
+                return Pattern(
+                    intersect(languages) if syntax.data == "both" else complement(languages[0]), math.inf
+                )
             return _longest_first(parts) if syntax.data == "either" else tree.series(parts)
 
         return bottom_up(body, operands, pattern)

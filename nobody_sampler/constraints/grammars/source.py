@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
 from itertools import islice
+from typing import TypeVar
 
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
-from nobody_sampler.constraints.regex import syntax
-from nobody_sampler.constraints.regex.edges import as_terminal
-from nobody_sampler.constraints.regex.meanings import FLAGS
-from nobody_sampler.constraints.regex.tree import Pattern
-from nobody_sampler.constraints.rules.expressions import Rule
 from nobody_sampler.errors import ConstraintError, LimitError, UnsupportedError
 from nobody_sampler.limits import Limits
+from nobody_sampler.masking.automata import TokenReference
 from nobody_sampler.masking.languages import Language
-from nobody_sampler.masking.whole_tokens import TokenReference
-from nobody_sampler.masking.work import spend
+from nobody_sampler.work import spend
+
+from ..base import Constraint
+from ..regex import posix_classes, syntax
+from ..regex.edges import as_leaf, as_terminal
+from ..regex.meanings import FLAGS
+from ..regex.tree import Pattern
+from ..rules.expressions import Peeking, Regular, Rule
 
 Syntax = Tree[Token] | Token
+_T = TypeVar("_T")
 
 _CLOSERS = {"(": ")", "[": "]"}
-_SHORT_BOUNDS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _STEPS_PER_TOKEN = 8
+_TOKEN_IDS = re.compile(r" *([0-9]{1,10})(?: *- *([0-9]{1,10}))? *")
 
 
 @dataclass(frozen=True)
@@ -65,8 +70,15 @@ class Source:
     ) -> ConstraintError:
         return kind(cause, place=self.place, remedy=remedy).pointing_at(self.text, offset, length)
 
-    def parse(self, notation: Notation) -> Tree[Token]:
-        parser = notation.parser.parse_interactive(self.text + "\n")
+    def relayed(self, token: Token, error: ConstraintError) -> ConstraintError:
+        """An error or a warning of the schema that a token stands for."""
+        pointed = self.error(token, error.cause, error.remedy, type(error))
+        pointed.place += f", {error.place}" * error.place.startswith("#")
+        return pointed
+
+    def parse(self, notation: Notation, text: str | None = None) -> Tree[Token]:
+        """A `text` stands in for the source's own, offset for offset."""
+        parser = notation.parser.parse_interactive((self.text if text is None else text) + "\n")
         brackets: list[Token] = []
         try:
             for token in parser.iter_parse():
@@ -94,6 +106,9 @@ class Source:
         if char in notation.unclosed:
             remedy = "Close it, and put a backslash before a closing mark that belongs inside."
             return self.error_at(offset, 1, f"This {notation.unclosed[char]} is never closed.", remedy)
+        for start, length, cause, remedy in posix_classes(before := self.text[max(offset - 40, 0) : offset]):
+            if char == "]":
+                return self.error_at(offset - len(before) + start, length, cause, remedy)
         remedy = 'Text goes in straight double quotes: "so".' if char in "'‘’“”" else notation.reminder
         return self.error_at(offset, 1, f"The character {char!r} cannot stand here.", remedy)
 
@@ -117,8 +132,8 @@ class Source:
 
     def bounds(self, operator: Token, low: str = "", high: str | None = "") -> tuple[int, int | None]:
         """The counts of `*`, `+` or `?`; of any other operator, those in `low` and `high`."""
-        if operator in _SHORT_BOUNDS:
-            return _SHORT_BOUNDS[operator]
+        if operator in syntax.SHORT_BOUNDS:
+            return syntax.SHORT_BOUNDS[operator]
         if max(len(low), len(high or "")) > syntax.MOST_DIGITS:
             cause = f"A count may have at most {syntax.MOST_DIGITS} digits."
             raise self.error(operator, cause, "Use * or + for no upper bound.", LimitError)
@@ -126,6 +141,19 @@ class Source:
         if least < 0 or (most is not None and most < least):
             raise self.error(operator, "These counts are not a range.", "Count from 0, the smaller first.")
         return least, most
+
+    def token_names(self, token: Token, name: str) -> tuple[str | range, ...]:
+        """The spelling or the ids in `<think>` or `<[7,10-20]>`, which is `token` without its negation."""
+        if not name.startswith("<["):
+            return (name,)
+        ranges = []
+        for part in name[2:-1].removesuffix("]").split(","):
+            spend(2)
+            ids = _TOKEN_IDS.fullmatch(part)
+            if ids is None or not name.endswith("]>") or int(ids[2] or ids[1]) < int(ids[1]):
+                raise self.error(token, "These are not token ids.", "Write them as in <[7]> or <[7,10-20]>.")
+            ranges.append(range(int(ids[1]), int(ids[2] or ids[1]) + 1))
+        return tuple(ranges)
 
     def pattern(self, token: Token) -> Pattern:
         """A `/regex/` with its flags."""
@@ -141,8 +169,14 @@ class Source:
         return syntax.parse(body, flags, self.limits, self.place, (self.text, (token.start_pos or 0) + 1))
 
     def terminal(self, pattern: Pattern, token: Token) -> Language:
+        return self._meaning(as_terminal, pattern, token)
+
+    def leaf(self, pattern: Pattern, token: Token) -> Regular | Peeking:
+        return self._meaning(as_leaf, pattern, token)
+
+    def _meaning(self, meaning: Callable[[Pattern], _T], pattern: Pattern, token: Token) -> _T:
         try:
-            return as_terminal(pattern)
+            return meaning(pattern)
         except UnsupportedError as error:
             if error.line is None:
                 raise self.error(token, error.cause, error.remedy, UnsupportedError) from None
@@ -156,6 +190,8 @@ class Reading:
     Attributes:
         ignored: the languages that may stand between terminals.
         terminals: those to check for overlap, each with its priority.
+        lazy: the terminals of llguidance's lazy rules.
+        parts: the schemas in it.
         remarks: the makings of warnings: a place, a cause and a remedy.
     """
 
@@ -164,10 +200,17 @@ class Reading:
     ignored: list[Language] = field(default_factory=list)
     references: list[TokenReference] = field(default_factory=list)
     terminals: list[tuple[Token, Language, int]] = field(default_factory=list)
+    lazy: list[Regular] = field(default_factory=list)
+    parts: list[tuple[Token, Constraint]] = field(default_factory=list)
     remarks: list[tuple[Token, str, str]] = field(default_factory=list)
 
     def note_unused(self, name: Token) -> None:
         self.remarks.append((name, f"{name:.80} is never used.", "Use it in a rule, or remove it."))
+
+    def note_posix_classes(self, pattern: Token) -> None:
+        for offset, length, cause, remedy in posix_classes(pattern):
+            place = Token(pattern.type, pattern[offset : offset + length], (pattern.start_pos or 0) + offset)
+            self.remarks.append((place, cause, remedy))
 
 
 def branches(syntax: Syntax) -> Sequence[Syntax]:

@@ -1,12 +1,9 @@
-"""JSON Schema, in three passes.
+"""JSON Schema, in four passes with a folder each: `reading`, `algebra`, `solving` and `nodes`.
 
-1. `document` reads keywords into a formula of schemas (`formula`), lazily, following references.
-2. `algebra` pushes and, or and not down until a schema is a list of simple shapes per type (`shapes`).
-3. `rules` finds which shapes have a value at all, and turns those into rules for the mask engine.
-
-Meanings stay exact through the first two. Only the third narrows how a value is spelled.
+`values` holds what they hand to each other, `spelling` says how scalars are written, and `python_types` turns
+a Python type into a schema first.
 """
 
-from nobody_sampler.constraints.json_schema.constraint import JsonSchema
+from .constraint import JsonSchema
 
 __all__ = ["JsonSchema"]

@@ -4,24 +4,41 @@ from __future__ import annotations
 
 import json
 import weakref
+from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import Any, get_args
 
 from nobody_sampler.constraints.base import Constraint
-from nobody_sampler.constraints.json_schema.context import KeyOrder, Options
-from nobody_sampler.constraints.json_schema.diagnosis import ignored_keywords, overlapping_patterns, why_empty
-from nobody_sampler.constraints.json_schema.document import Document, Site
-from nobody_sampler.constraints.json_schema.formula import AllOf, Schema
-from nobody_sampler.constraints.json_schema.keywords import KeywordReader, active_keywords
-from nobody_sampler.constraints.json_schema.punctuation import Whitespace
-from nobody_sampler.constraints.json_schema.python_types import PythonType
-from nobody_sampler.constraints.json_schema.rules import Rules
-from nobody_sampler.constraints.json_schema.source import canonical_text
-from nobody_sampler.constraints.json_schema.unevaluated import UNEVALUATED, Unevaluated
-from nobody_sampler.errors import ConstraintError, LimitError
+from nobody_sampler.errors import ConstraintError
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
-from nobody_sampler.masking.grammar import MaskGrammar
+from nobody_sampler.masking.matching import Decision
+from nobody_sampler.masking.parsing import Fragment
+from nobody_sampler.work import Work
 
-_DEFAULTS = {"key_order": "schema", "whitespace": "bounded", "extra_keys": None, "max_digits": 40}
+from .answers import breach, read_answer
+from .diagnosis import why_empty
+from .misreadings import misreadings
+from .nodes.altered import altered_pointers
+from .nodes.builder import NodeBuilder
+from .python_types import PythonType
+from .reading.dialects import Dialect
+from .reading.document import Document, Site
+from .reading.keywords import KeywordReader, active_keywords
+from .reading.source import canonical_text
+from .reading.unevaluated import UNEVALUATED, Unevaluated
+from .solving.context import KeyOrder, Options
+from .solving.reachable import explore, needed_charsets
+from .spelling.punctuation import Whitespace
+from .values.formula import AllOf
+from .values.shapes import Schema
+
+_DEFAULTS = {
+    "key_order": "schema",
+    "whitespace": "bounded",
+    "extra_keys": None,
+    "max_digits": 40,
+    "dialect": "standard",
+}
 
 
 class JsonSchema(Constraint):
@@ -34,6 +51,8 @@ class JsonSchema(Constraint):
         extra_keys: False closes every object that declares properties and is silent on other keys.
             That is the default for a Python type; True leaves such a type open.
         max_digits: the longest run of digits in a number.
+        dialect: "lenient" also reads OpenAPI's `nullable`, types such as `int` and `list[str]`, and bounds
+            that are written as strings.
 
     Attributes:
         text: the schema as JSON, in its own key order.
@@ -49,28 +68,20 @@ class JsonSchema(Constraint):
         whitespace: Whitespace = "bounded",
         extra_keys: bool | None = None,
         max_digits: int = 40,
+        dialect: Dialect = "standard",
         after: str | None = None,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
-        _check_option("key_order", key_order, key_order in get_args(KeyOrder), '"schema" or "any"')
-        _check_option(
-            "whitespace",
-            whitespace,
-            whitespace in get_args(Whitespace),
-            '"bounded", "compact", "spaced" or "any"',
-        )
-        _check_option(
-            "extra_keys",
-            extra_keys,
-            extra_keys is None or isinstance(extra_keys, bool),
-            "True, False or None",
-        )
-        _check_option(
-            "max_digits", max_digits, type(max_digits) is int and max_digits > 0, "a whole number above 0"
-        )
+        _check_option("key_order", key_order, get_args(KeyOrder))
+        _check_option("whitespace", whitespace, get_args(Whitespace))
+        _check_option("dialect", dialect, get_args(Dialect))
+        _check_option("extra_keys", extra_keys, (True, False, None))
+        if type(max_digits) is not int or max_digits < 1:
+            raise _bad_option("max_digits", max_digits, "a whole number above 0")
         self._type = None if isinstance(schema, dict | bool | str) else PythonType(schema)
         self.text = canonical_text(schema if self._type is None else self._type.schema(), limits)
         self.key_order, self.whitespace, self.max_digits = key_order, whitespace, max_digits
+        self.dialect = dialect
         closed = extra_keys is False or (extra_keys is None and self._type is not None)
         self.extra_keys = False if closed else None
         super().__init__(after=after, limits=limits)
@@ -92,9 +103,13 @@ class JsonSchema(Constraint):
         state = {"_type": self._type} if self._type is not None and self._type.can_be_pickled() else None
         return *super().__reduce__(), state
 
-    def _build(self) -> MaskGrammar:
-        rules = Rules(Options(self.key_order, self.whitespace, self.extra_keys is False, self.max_digits))
-        reader = KeywordReader(rules.algebra, self.limits)
+    def _source_text(self) -> str:
+        return self.text
+
+    def _document(self) -> tuple[NodeBuilder, Document]:
+        closed = self.extra_keys is False
+        builder = NodeBuilder(Options(self.key_order, self.whitespace, closed, self.max_digits))
+        reader = KeywordReader(builder.algebra.normal_form, self.limits)
 
         def read(site: Site) -> Schema:
             keywords = active_keywords(site)
@@ -102,43 +117,54 @@ class JsonSchema(Constraint):
             parts += [Unevaluated(reader, word).formula(site) for word in UNEVALUATED if word in keywords]
             return parts[0] if len(parts) == 1 else AllOf(parts)
 
-        self._document = document = Document(self.schema, self.text, read)
-        if rules.solver.example(document.root) is None:
-            raise why_empty(document.root, rules)
-        rules.explore(document.root)
-        grammar = MaskGrammar(rules.rule(document.root), rules.charsets)
-        weakref.finalize(grammar, _release, weakref.ref(rules)).atexit = False
-        return grammar
+        return builder, Document(self.schema, self.text, self.dialect, read)
+
+    def _solved(self) -> tuple[NodeBuilder, Document, list[Schema]]:
+        builder, document = self._document()
+        if builder.solver.example(document.root) is None:
+            raise why_empty(document.root, builder)
+        return builder, document, explore(builder, document.root)
+
+    def _build(self) -> Fragment:
+        builder, document, reachable = self._solved()
+        fragment = Fragment(builder.rule(document.root), partial(needed_charsets, builder, reachable))
+        weakref.finalize(fragment, _release, weakref.ref(builder)).atexit = False
+        return fragment
 
     def warnings(self) -> list[ConstraintError]:
-        sites = list(self._document.sites.values())
-        return [
-            w for site in sites for w in (*ignored_keywords(site), *overlapping_patterns(site, self.limits))
-        ]
+        with Work(self.limits, "max_compile_steps", self.kind):
+            builder, document, reachable = self._solved()
+        return misreadings(document, builder, reachable, self.limits)
+
+    def _altered(self, answer: str, decisions: Sequence[Decision]) -> list[str]:
+        return altered_pointers(answer, decisions)
 
     def _value_of(self, answer: str) -> Any:
-        try:
-            return json.loads(answer) if self._type is None else self._type.validate(answer)
-        except json.JSONDecodeError as error:
-            raise ConstraintError(
-                f"The text is not JSON: {error.msg}.",
-                place="text",
-                remedy="Parse only a reply that has finished.",
-            ).pointing_at(answer, error.pos) from None
-        except RecursionError:
-            raise LimitError(
-                "The text nests more deeply than Python's JSON reader can follow.",
-                place="text",
-                remedy="Bound the depth in the schema, or raise sys.setrecursionlimit.",
-            ) from None
+        if self._type is not None:
+            return self._type.validate(answer)
+        value = read_answer(answer)
+        builder, document = self._meaning
+        error = breach(builder, document.root, value, self.limits)
+        if error is not None and not self._read(self._answer, answer).matched:
+            raise error
+        return value
+
+    @cached_property
+    def _meaning(self) -> tuple[NodeBuilder, Document]:
+        return self._document()
 
 
-def _release(rules: weakref.ref[Rules]) -> None:
+def _release(builder: weakref.ref[NodeBuilder]) -> None:
     """Nodes form cycles, which would otherwise wait for the collector."""
-    if (alive := rules()) is not None:
-        alive.forget()
+    if (alive := builder()) is not None:
+        alive.cache.forget()
 
 
-def _check_option(name: str, value: object, valid: bool, expected: str) -> None:
-    if not valid:
-        raise ConstraintError(f"{name} cannot be {value!r:.60}.", place=name, remedy=f"Pass {expected}.")
+def _check_option(name: str, value: object, allowed: tuple[object, ...]) -> None:
+    if not any(isinstance(value, type(each)) and value == each for each in allowed):
+        *others, last = (f'"{each}"' if isinstance(each, str) else str(each) for each in allowed)
+        raise _bad_option(name, value, f"{', '.join(others)} or {last}")
+
+
+def _bad_option(name: str, value: object, expected: str) -> ConstraintError:
+    return ConstraintError(f"{name} cannot be {value!r:.60}.", place=name, remedy=f"Pass {expected}.")

@@ -9,42 +9,33 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from nobody_sampler.constraints.regex.tree import (
-    Alternatives,
-    Assertion,
-    End,
-    Look,
-    Loop,
-    Pattern,
-    Start,
-    languages_in,
-)
-from nobody_sampler.masking.charset import CharSet, partition
+from nobody_sampler.caches import PROCESS, Table, intern
 from nobody_sampler.masking.languages import (
     ANYTHING,
     EMPTY,
     EPSILON,
+    CharSet,
     Language,
     Steps,
     chars,
     complement,
     concat,
-    intern,
     intersect,
-    overlay,
+    merged_steps,
+    partition,
     union,
 )
-from nobody_sampler.masking.memo import SHARED
-from nobody_sampler.masking.search import derivative
-from nobody_sampler.masking.work import spend
+from nobody_sampler.work import spend
+
+from .tree import Alternatives, Assertion, End, Look, Pattern, Quantified, Start, languages_in
 
 _Rest = tuple[Language, Language]  # what may follow a place: if it is the start of the text, and if not
-_Item = Language | Pattern | tuple[Loop, int]  # the last is a loop, with the rounds that it has done
+_Item = Language | Pattern | tuple[Quantified, int]  # the last is a loop, with the rounds that it has done
 _Stack = tuple[_Item, ...]
 _Thread = tuple[Language, _Stack, Language]  # what is being read, what comes after it, and the guard
 _Watches = Mapping[Look, Language]
 
-_lookaheads = SHARED.table()
+_lookaheads: Table[Look, _Rest] = Table(PROCESS, 1000)
 
 
 def whole_text(pattern: Pattern) -> Language:
@@ -55,6 +46,11 @@ def whole_text(pattern: Pattern) -> Language:
 def found_in(pattern: Pattern) -> Language:
     """The texts in which the pattern matches somewhere."""
     return _from_start((ANYTHING, pattern, ANYTHING))
+
+
+def before_other_text(pattern: Pattern) -> Language:
+    """A `Scan` whose `ending` says, after each text, what may follow if the pattern is to have matched it."""
+    return _from_start((pattern,), watching=True)
 
 
 def _from_start(stack: _Stack, watching: bool = False) -> Language:
@@ -88,8 +84,8 @@ def _fold(item: _Item, rest: _Rest) -> _Rest:
     if isinstance(item, End | Look):
         guards = (item.rest, item.rest) if isinstance(item, End) else _lookahead(item)
         return intersect([guards[0], at_start]), intersect([guards[1], later])
-    if isinstance(item, Alternatives | Loop):
-        options = [rest] if isinstance(item, Loop) and item.low == 0 else []
+    if isinstance(item, Alternatives | Quantified):
+        options = [rest] if isinstance(item, Quantified) and item.low == 0 else []
         for child in item.children:
             options.append(_fold(child, rest))
         return union([option[0] for option in options]), union([option[1] for option in options])
@@ -99,12 +95,11 @@ def _fold(item: _Item, rest: _Rest) -> _Rest:
 
 
 def _lookahead(look: Look) -> _Rest:
-    guards: _Rest | None = _lookaheads.get(look)
+    guards = _lookaheads[look]
     if guards is None:
         at_start, later = _fold(look.body, (ANYTHING, ANYTHING))
         guards = (complement(at_start), complement(later)) if look.negated else (at_start, later)
-        _lookaheads[look] = guards
-        SHARED.size += 1000
+        _lookaheads.put(look, guards)
     return guards
 
 
@@ -151,7 +146,7 @@ def _advance(
             pending.append((stack[1:], intersect([guard, _guard(top, watches, at_start)])))
         else:
             pending += [(items + stack[1:], guard) for items in _openings(top)]
-    if heads:
+    if heads or endings:
         threads = frozenset((union(tops), rest, guard) for (rest, guard), tops in heads.items())
         needed = {look for rest, _ in heads for pattern in _patterns(rest) for look in pattern.behinds}
         still_watched = frozenset((look, watches[look]) for look in needed)
@@ -159,7 +154,7 @@ def _advance(
     return union(folded)
 
 
-def _openings(item: Pattern | tuple[Loop, int]) -> list[_Stack]:
+def _openings(item: Pattern | tuple[Quantified, int]) -> list[_Stack]:
     """The stacks that can stand in for an item."""
     if isinstance(item, tuple):
         loop, done = item
@@ -169,7 +164,7 @@ def _openings(item: Pattern | tuple[Loop, int]) -> list[_Stack]:
         return [*leave, (loop.body, (loop, min(done + 1, loop.low) if loop.high is None else done + 1))]
     if item.exact:
         return [(item.language,)]
-    if isinstance(item, Loop):
+    if isinstance(item, Quantified):
         return [((item, 0),)] if item.high != 1 else [(item.body,), *([()] if item.low == 0 else [])]
     return [(child,) for child in item.children] if isinstance(item, Alternatives) else [tuple(item.children)]
 
@@ -193,32 +188,52 @@ class Scan(Language):
     ) -> None:
         self.threads, self.watches, self.ending, self.watching = threads, watches, ending, watching
         self.nullable = self.plain = False
-        self.least = max(1, min(head.least + sum(map(_least, rest)) for head, rest, _ in threads))
-        SHARED.size += 500 + sum(250 + 8 * len(rest) for _, rest, _ in threads)
+        self.least = max(
+            1, min((head.least + sum(map(_least, rest)) for head, rest, _ in threads), default=1)
+        )
+        PROCESS.hold(None, 500 + sum(250 + 8 * len(rest) for _, rest, _ in threads))
 
     def _states(self) -> list[Language]:
         in_threads = [state for head, _, guard in self.threads for state in (head, guard)]
         return [*in_threads, *(watch for _, watch in self.watches)]
 
     def _derive(self) -> Steps:
-        charsets = {charset for state in self._states() for charset, _ in state.steps()}
-        blocks = partition(sorted(charsets, key=hash))
-        return overlay([(block, self._after(block.bounds[0])) for block, _ in blocks], union)
-
-    def _after(self, code: int) -> Language:
-        spend(2 * len(self.threads) + len(self.watches))
-        moved = [
-            ((following, *rest), derivative(guard, code))
-            for head, rest, guard in self.threads
-            if (following := derivative(head, code)) is not EMPTY
+        movers: dict[CharSet, list[tuple[Language, Language]]] = {}
+        for state in set(self._states()):
+            for charset, target in state.steps():
+                movers.setdefault(charset, []).append((state, target))
+        charsets = sorted(movers, key=hash)
+        steps = [
+            (block, self._after(dict(move for index in inside for move in movers[charsets[index]])))
+            for block, inside in partition(charsets)
         ]
-        watches = {look: derivative(watch, code) for look, watch in self.watches}
-        return _advance(moved, watches, at_start=False, watching=self.watching)
+        return merged_steps(steps)
+
+    def _after(self, moves: Mapping[Language, Language]) -> Language:
+        """After a character that takes each of the states to its derivative, unless that is empty."""
+        spend(2 + len(self.threads) + len(self.watches))
+        moved = frozenset(
+            [
+                ((moves[head], *rest), moves[guard])
+                for head, rest, guard in self.threads
+                if head in moves and guard in moves
+            ]
+        )
+        watches = frozenset([(look, moves.get(watch, EMPTY)) for look, watch in self.watches])
+        return intern(_after_character, moved, watches, self.watching)
 
     def parts(self) -> Iterable[Language | CharSet]:
         stacks = [item for _, rest, _ in self.threads for item in rest]
         plain = [item for item in stacks if isinstance(item, Language)]
         return [*self._states(), *plain, *languages_in(_patterns(tuple(stacks)))]
+
+
+def _after_character(
+    moved: frozenset[tuple[_Stack, Language]], watches: frozenset[tuple[Look, Language]], watching: bool
+) -> Language:
+    """Interned: in a search for many words, most characters lead from most states to the same threads."""
+    PROCESS.hold(None, 450 + 150 * (len(moved) + len(watches)))
+    return _advance(list(moved), dict(watches), at_start=False, watching=watching)
 
 
 def _least(item: _Item) -> int:

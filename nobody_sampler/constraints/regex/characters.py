@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 import unicodedata
 
-from nobody_sampler.constraints.regex import unicode
-from nobody_sampler.constraints.regex.meanings import ECMA, character_class
-from nobody_sampler.constraints.regex.tree import Span
 from nobody_sampler.errors import ConstraintError, UnsupportedError
-from nobody_sampler.masking.charset import CharSet
-from nobody_sampler.masking.work import spend
+from nobody_sampler.masking.languages import CharSet
+from nobody_sampler.work import spend
+
+from ..regex import unicode
+from .meanings import ECMA, character_class
+from .tree import Span
 
 Member = int | str | CharSet  # a code point, the letter of a shorthand such as \d, or a property's set
 

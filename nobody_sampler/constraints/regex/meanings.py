@@ -9,20 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nobody_sampler.constraints.regex import unicode
-from nobody_sampler.constraints.regex.tree import (
-    Alternatives,
-    End,
-    Look,
-    Pattern,
-    Series,
-    Span,
-    Start,
-    one_of,
-)
-from nobody_sampler.masking.charset import EVERY_CHAR, CharSet
-from nobody_sampler.masking.languages import EPSILON, literal, repeat
-from nobody_sampler.masking.work import spend
+from nobody_sampler.masking.languages import EPSILON, EVERY_CHAR, CharSet, literal, repeat
+from nobody_sampler.work import spend
+
+from ..regex import unicode
+from .tree import Alternatives, End, Look, Pattern, Span, Start, Succession, one_of
 
 IGNORECASE, MULTILINE, DOTALL, VERBOSE, ASCII, ECMA, WIDE = (1 << bit for bit in range(7))
 FLAGS = {"i": IGNORECASE, "m": MULTILINE, "s": DOTALL, "x": VERBOSE, "a": ASCII, "u": 0}
@@ -88,14 +79,14 @@ def line_end(flags: int, span: Span) -> Pattern:
 def word_boundary(negated: bool, flags: int, span: Span) -> Pattern:
     words = dict.fromkeys(_shorthand("w", flags, as_python) for as_python in (False, True))
     readings = [_boundary(one_of(word), negated, span) for word in words]
-    return Alternatives(readings) if flags & WIDE else Series(readings)
+    return Alternatives(readings) if flags & WIDE else Succession(readings)
 
 
 def _boundary(word: Pattern, negated: bool, span: Span) -> Pattern:
     return Alternatives(
         [
-            Series([Look(word, behind=True, span=span), Look(word, negated=not negated, span=span)]),
-            Series(
+            Succession([Look(word, behind=True, span=span), Look(word, negated=not negated, span=span)]),
+            Succession(
                 [Look(word, behind=True, negated=True, span=span), Look(word, negated=negated, span=span)]
             ),
         ]
@@ -103,4 +94,4 @@ def _boundary(word: Pattern, negated: bool, span: Span) -> Pattern:
 
 
 def not_in_empty_text(span: Span) -> Pattern:
-    return Look(Series([Start(span), End(EPSILON, span)]), negated=True, span=span)
+    return Look(Succession([Start(span), End(EPSILON, span)]), negated=True, span=span)

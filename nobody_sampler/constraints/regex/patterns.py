@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nobody_sampler.constraints.regex.assertions import found_in, whole_text
-from nobody_sampler.constraints.regex.meanings import ECMA, WIDE
-from nobody_sampler.constraints.regex.syntax import parse
-from nobody_sampler.constraints.regex.tree import Pattern
+from nobody_sampler.caches import PROCESS, Table
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.masking.languages import Language
-from nobody_sampler.masking.memo import SHARED
 
-_known = SHARED.table()
+from .assertions import found_in, whole_text
+from .meanings import ECMA, WIDE
+from .syntax import parse
+from .tree import Pattern
+
+_known: Table[tuple[str, int, int, int], Language] = Table(PROCESS, 250, 1)
 
 
 def full_match(pattern: str, limits: Limits = DEFAULT_LIMITS) -> Language:
@@ -32,8 +33,4 @@ def _language(
     pattern: str, flags: int, limits: Limits, place: str, meaning: Callable[[Pattern], Language]
 ) -> Language:
     key = (pattern, flags, limits.max_nesting, limits.max_source_bytes)
-    language: Language | None = _known.get(key)
-    if language is None:
-        language = _known[key] = meaning(parse(pattern, flags, limits, place))
-        SHARED.size += 250 + len(pattern)
-    return language
+    return _known[key] or _known.put(key, meaning(parse(pattern, flags, limits, place)), len(pattern))

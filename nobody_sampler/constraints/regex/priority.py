@@ -7,13 +7,14 @@ groups, possessive quantifiers, and lazy terminals that stop at their first chan
 
 from __future__ import annotations
 
-from nobody_sampler.constraints.regex.tree import Alternatives, Look, Loop, Pattern, Series, series
 from nobody_sampler.errors import UnsupportedError
-from nobody_sampler.masking.work import spend
+from nobody_sampler.work import spend
+
+from .tree import Alternatives, Look, Pattern, Quantified, Succession, series
 
 
 def first_match(pattern: Pattern) -> Pattern:
-    return _first(pattern, Series(()))
+    return _first(pattern, Succession(()))
 
 
 def _has_one_length(pattern: Pattern) -> bool:
@@ -29,23 +30,23 @@ def _first(pattern: Pattern, then: Pattern) -> Pattern:
     """The first match of `pattern` among those after which `then` matches."""
     if _has_one_length(pattern):
         return pattern
-    if isinstance(pattern, Loop):
+    if isinstance(pattern, Quantified):
         return _first_of_loop(pattern, then)
     if isinstance(pattern, Alternatives):
         failed: list[Pattern] = []
         branches = []
         for branch in pattern.children:
-            branches.append(Series([*failed, _first(branch, then)]))
+            branches.append(Succession([*failed, _first(branch, then)]))
             failed.append(_unless(branch, then))
         return Alternatives(branches)
     items = []
     for item in reversed(pattern.children):
         items.append(_first(item, then))
-        then = Series([item, then])
-    return Series(items[::-1])
+        then = Succession([item, then])
+    return Succession(items[::-1])
 
 
-def _first_of_loop(loop: Loop, then: Pattern) -> Pattern:
+def _first_of_loop(loop: Quantified, then: Pattern) -> Pattern:
     body, low, high = loop.body, loop.low, loop.high
     if body.language.nullable and high != 1:
         raise UnsupportedError(
@@ -55,23 +56,25 @@ def _first_of_loop(loop: Loop, then: Pattern) -> Pattern:
 
     def after(done: int) -> Pattern:
         spend(100)
-        return Series([Loop(body, max(low - done, 0), None if high is None else high - done), then])
+        return Succession([Quantified(body, max(low - done, 0), None if high is None else high - done), then])
 
     if _has_one_length(body):
-        items: list[Pattern] = [Loop(body, low, low)]
+        items: list[Pattern] = [Quantified(body, low, low)]
     else:
         items = [_first(body, after(done + 1)) for done in range(low)]
     if high is None:
         rest = after(low)
         if loop.greedy:
-            return Series([*items, Loop(_first(body, rest), 0, None), _unless(body, rest)])
-        return Series([*items, Loop(Series([_unless(then), _first(body, rest)]), 0, None)])
+            return Succession([*items, Quantified(_first(body, rest), 0, None), _unless(body, rest)])
+        return Succession([*items, Quantified(Succession([_unless(then), _first(body, rest)]), 0, None)])
     if loop.greedy and _has_one_length(body) and then.exact and then.language.nullable and high - low > 1:
-        return Alternatives([Loop(body, high, high), Series([Loop(body, low, high - 1), _unless(body)])])
+        return Alternatives(
+            [Quantified(body, high, high), Succession([Quantified(body, low, high - 1), _unless(body)])]
+        )
     for done in range(low, high):
         rest = after(done + 1)
         if loop.greedy:
             items.append(Alternatives([_first(body, rest), _unless(body, rest)]))
         else:
-            items.append(Alternatives([Look(then), Series([_unless(then), _first(body, rest)])]))
-    return Series(items)
+            items.append(Alternatives([Look(then), Succession([_unless(then), _first(body, rest)])]))
+    return Succession(items)

@@ -8,22 +8,23 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from nobody_sampler.constraints.regex import meanings, tree
-from nobody_sampler.constraints.regex.characters import Cursor, class_of, read_class, read_escape
-from nobody_sampler.constraints.regex.meanings import ASCII, ECMA, FLAGS, IGNORECASE, VERBOSE, WIDE
-from nobody_sampler.constraints.regex.priority import first_match
-from nobody_sampler.constraints.regex.tree import End, Look, Loop, Pattern, Start
 from nobody_sampler.errors import ConstraintError, LimitError, UnsupportedError
 from nobody_sampler.limits import Limits
 from nobody_sampler.masking.languages import EPSILON
-from nobody_sampler.masking.work import spend
+from nobody_sampler.work import spend
+
+from ..regex import meanings, tree
+from .characters import Cursor, class_of, read_class, read_escape
+from .meanings import ASCII, ECMA, FLAGS, IGNORECASE, VERBOSE, WIDE
+from .priority import first_match
+from .tree import End, Look, Pattern, Quantified, Start
 
 MOST_DIGITS = 18  # of a repeat count
 
 _PLAIN = r"[^\\\[().*+?{|^$#\s]"
 _RUN = re.compile(rf"{_PLAIN}+(?![*+?{{(#\s])|.", re.DOTALL)  # a quantifier takes only the last character
 _QUANTIFIER = re.compile(r"(?:([*+?])|\{(?!\})([0-9]*+)(,?)([0-9]*+)\})([?+]?)")
-_SHORT_BOUNDS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+SHORT_BOUNDS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _LAYOUT = re.compile(r"(?:[ \t\n\r\f\v]|#(?:[^\\\n]|\\.)*+)++", re.DOTALL)
 _COMMENT = re.compile(r"\(\?#(?:[^\\)]|\\.)*+\)", re.DOTALL)
 _OPENER = re.compile(r"\((?:\?(<?[=!]|[:>])|(?!\?))")
@@ -122,7 +123,7 @@ class _Parser:
             raise cursor.error(start, "There is nothing here to repeat.", remedy)
         symbol, least, comma, most, mode = quantifier.groups()
         if symbol:
-            low, high = _SHORT_BOUNDS[symbol]
+            low, high = SHORT_BOUNDS[symbol]
         elif max(len(least), len(most)) > MOST_DIGITS:
             cause = f"A count may have at most {MOST_DIGITS} digits."
             raise cursor.error(start, cause, "Leave the upper bound out, as in {1,}.", LimitError)
@@ -131,7 +132,7 @@ class _Parser:
             high = int(most) if most else None if comma else low
         if high is not None and high < low:
             raise cursor.error(start, "The least count is above the most.", "Put the smaller one first.")
-        loop = Loop(self._groups[-1].items[-1], low, high, greedy=mode != "?")
+        loop = Quantified(self._groups[-1].items[-1], low, high, greedy=mode != "?")
         return self._atomic(loop, start) if mode == "+" else loop
 
     def _atomic(self, body: Pattern, start: int) -> Pattern:

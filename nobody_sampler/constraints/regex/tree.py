@@ -9,9 +9,8 @@ from collections.abc import Iterable, Sequence
 from math import inf
 
 from nobody_sampler.masking import languages
-from nobody_sampler.masking.charset import CharSet
-from nobody_sampler.masking.languages import EPSILON, Language
-from nobody_sampler.masking.work import spend
+from nobody_sampler.masking.languages import EPSILON, CharSet, Language
+from nobody_sampler.work import spend
 
 Span = tuple[str, int, int]  # a source text, and an offset and a length in it
 
@@ -45,7 +44,7 @@ class Pattern:
                 self.behinds |= child.behinds
 
 
-class Series(Pattern):
+class Succession(Pattern):
     __slots__ = ()
 
     def __init__(self, items: Sequence[Pattern]) -> None:
@@ -61,7 +60,7 @@ class Alternatives(Pattern):
         super().__init__(language, max([item.most for item in items]), items)
 
 
-class Loop(Pattern):
+class Quantified(Pattern):
     __slots__ = ("body", "greedy", "high", "low")
 
     def __init__(self, body: Pattern, low: int, high: int | None, greedy: bool = True) -> None:
@@ -120,7 +119,7 @@ def text(literal: str) -> Pattern:
 
 
 def series(items: Sequence[Pattern]) -> Pattern:
-    return items[0] if len(items) == 1 else Series(items)
+    return items[0] if len(items) == 1 else Succession(items)
 
 
 def alternatives(items: Sequence[Pattern]) -> Pattern:

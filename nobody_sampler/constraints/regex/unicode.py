@@ -8,9 +8,9 @@ from functools import cache
 
 import numpy as np
 
-from nobody_sampler.masking.charset import EVERY_CHAR, CharSet
-from nobody_sampler.masking.memo import SHARED
-from nobody_sampler.masking.work import spend
+from nobody_sampler.caches import PROCESS, Table
+from nobody_sampler.masking.languages import EVERY_CHAR, CharSet
+from nobody_sampler.work import spend
 
 ASCII_DIGITS = CharSet.of("0123456789")
 ASCII_LETTERS = CharSet.of_ranges([(ord("a"), ord("z")), (ord("A"), ord("Z"))])
@@ -23,8 +23,8 @@ ECMA_SPACES = ASCII_SPACES | _SEPARATORS | CharSet.of("\ufeff")
 _PROPERTY_NAME = re.compile(r"\^?[\w .&/=:-]{1,80}", re.ASCII)
 _SCAN_STEPS = 20_000
 
-_properties = SHARED.table()
-_folded = SHARED.table()
+_properties: Table[str, CharSet] = Table(PROCESS, 200, 40)
+_folded: Table[tuple[CharSet, bool], CharSet] = Table(PROCESS, 300, 40)
 
 
 def _all_code_points() -> str:
@@ -45,7 +45,7 @@ def python_class(letter: str) -> CharSet:
 
 def with_property(name: str) -> CharSet | None:
     r"""The characters of `\p{name}`: a category, script, block or binary property. None if it is unknown."""
-    found: CharSet | None = _properties.get(name)
+    found = _properties[name]
     if found is None and _PROPERTY_NAME.fullmatch(name):
         import regex  # slow to import, and most patterns never need it
 
@@ -56,8 +56,8 @@ def with_property(name: str) -> CharSet | None:
         if runs.fullmatch(f"p{{{name}}}") and not runs.fullmatch("p"):  # `regex` took it for plain text
             return None
         spend(_SCAN_STEPS)
-        found = _properties[name] = _of_runs(run.span() for run in runs.finditer(_all_code_points()))
-        SHARED.size += 200 + 40 * len(found.bounds)
+        found = _of_runs(run.span() for run in runs.finditer(_all_code_points()))
+        _properties.put(name, found, len(found.bounds))
     return found
 
 
@@ -75,7 +75,7 @@ def _case_groups() -> tuple[CharSet, dict[int, list[int]]]:
 
 
 def in_any_case(charset: CharSet, ascii_only: bool) -> CharSet:
-    found: CharSet | None = _folded.get((charset, ascii_only))
+    found = _folded[charset, ascii_only]
     if found is None:
         if ascii_only:
             others = [code ^ 0x20 for code in charset & ASCII_LETTERS]
@@ -83,8 +83,8 @@ def in_any_case(charset: CharSet, ascii_only: bool) -> CharSet:
             cased, groups = _case_groups()
             others = [other for code in charset & cased for other in groups[code]]
         spend(len(others))
-        found = _folded[charset, ascii_only] = charset | CharSet.of_ranges((code, code) for code in others)
-        SHARED.size += 300 + 40 * len(found.bounds)
+        found = charset | CharSet.of_ranges((code, code) for code in others)
+        _folded.put((charset, ascii_only), found, len(found.bounds))
     return found
 
 

@@ -1,25 +1,34 @@
-"""EBNF, with names already resolved. Expressions are compared by identity."""
+"""EBNF, with names already resolved. Expressions are compared by identity.
+
+`"a" item*` is `Series([Regular(literal("a")), Loop(item, 0, None)])`. A `Fragment` among them is a whole
+constraint of any kind, which is called like a rule.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from nobody_sampler.masking.automata import Lexeme
 from nobody_sampler.masking.languages import EMPTY, EPSILON, Language
-from nobody_sampler.masking.terminals import Terminal
-from nobody_sampler.masking.work import spend
+from nobody_sampler.masking.parsing import Fragment
+from nobody_sampler.work import spend
 
 _Part = TypeVar("_Part")
 _Value = TypeVar("_Value")
 
 
 @dataclass(eq=False, slots=True)
-class Text:
-    """Any string of a language, which `size` parts of the source were folded into."""
+class Regular:
+    """Any string of a language, which `size` parts of the source were folded into.
+
+    If it `gives_way`, the reading in which it is shorter is preferred (see `tracing`).
+    """
 
     language: Language
     size: int = 1
+    gives_way: bool = False
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -46,22 +55,40 @@ class Loop:
     high: int | None
 
 
-Expression = Text | Terminal | Rule | Series | Either | Loop
+@dataclass(eq=False, slots=True)
+class Marked:
+    """A part whose place in a text `tracing` is to find. If it `trims`, that is without gaps at its ends."""
 
-NOTHING = Text(EPSILON)
-IMPOSSIBLE = Text(EMPTY)
+    body: Expression
+    label: object
+    trims: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Peeking:
+    """A terminal that looks at the text after it. `lookahead` turns these into plain ones."""
+
+    scan: Language
+
+
+Expression = Regular | Lexeme | Fragment | Rule | Series | Either | Loop | Marked | Peeking
+
+GAP = "gap"  # the label of text that a grammar ignores
+
+NOTHING = Regular(EPSILON)
+IMPOSSIBLE = Regular(EMPTY)
 
 
 def parts_of(expression: Expression) -> Sequence[Expression]:
     if isinstance(expression, Series | Either):
         return expression.items
-    return (expression.body,) if isinstance(expression, Loop) else ()
+    return (expression.body,) if isinstance(expression, Loop | Marked) else ()
 
 
 def with_parts(expression: Expression, parts: Sequence[Expression]) -> Expression:
     if isinstance(expression, Series | Either):
         return type(expression)(parts)
-    return Loop(parts[0], expression.low, expression.high) if isinstance(expression, Loop) else expression
+    return replace(expression, body=parts[0]) if isinstance(expression, Loop | Marked) else expression
 
 
 def bottom_up(
@@ -92,7 +119,23 @@ def leaves_of(expression: Expression) -> list[Expression]:
             if inner not in seen:
                 seen.add(inner)
                 found.append(inner)
-    return [part for part in found if not isinstance(part, Series | Either | Loop)]
+    return [part for part in found if not isinstance(part, Series | Either | Loop | Marked)]
+
+
+def holders(start: Rule, is_sought: Callable[[Expression], bool]) -> tuple[set[Expression], set[Expression]]:
+    """All that `start` reaches, in two sets: what is sought or can lead to it, and the rest."""
+    users: dict[Expression, list[Expression]] = {start: []}
+    pending: list[Expression] = [start]
+    for part in pending:
+        for inner in (part.body,) if isinstance(part, Rule) else parts_of(part):
+            pending += [inner] * (inner not in users)
+            users.setdefault(inner, []).append(part)
+    pending = list(filter(is_sought, users))
+    found = set(pending)
+    for part in pending:
+        pending += set(users[part]) - found
+        found.update(users[part])
+    return found, users.keys() - found
 
 
 def callees_first(start: Rule) -> list[Rule]:

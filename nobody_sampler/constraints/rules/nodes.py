@@ -10,20 +10,17 @@ from __future__ import annotations
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import count
 
-from nobody_sampler.constraints.rules.cutting import cut
-from nobody_sampler.constraints.rules.expressions import Either, Expression, Loop, Rule, Series, Text
-from nobody_sampler.masking.grammar import END, Edge, Ending, MaskGrammar, Node
-from nobody_sampler.masking.languages import Language, charsets
-from nobody_sampler.masking.search import is_empty, live_steps
-from nobody_sampler.masking.terminals import Terminal
-from nobody_sampler.masking.text import spell
-from nobody_sampler.masking.whole_tokens import TokenReference
-from nobody_sampler.masking.work import spend
+from nobody_sampler.masking.automata import Lexeme, TokenLexeme, TokenReference, spell
+from nobody_sampler.masking.languages import CharSet, Language, charsets, is_empty, live_steps
+from nobody_sampler.masking.parsing import END, Edge, Ending, Fragment, Node
+from nobody_sampler.work import spend
 
-_LONGEST_SPELLED = 10_000  # past this many characters a terminal's cost is bounded, not counted
+from .cutting import cut
+from .expressions import Either, Expression, Loop, Regular, Rule, Series
+
+_LONGEST_SPELLED = 10_000  # past this many characters a lexeme's cost is bounded, not counted
 
 
 class _Place(Node):
@@ -49,7 +46,7 @@ class _Link:
     """An edge that is taken from `low` to `high` times."""
 
     source: _Place
-    symbol: Terminal | _Place | None
+    symbol: Lexeme | Node | None
     target: Node
     low: int = 1
     high: int | None = 1
@@ -96,11 +93,12 @@ class Layout:
     """The state machines of a rule and of all that it calls. `start` is None if no text matches."""
 
     def __init__(self, start: Rule) -> None:
-        self._terminals: dict[Language, Terminal | None] = {}
-        self._costs: dict[Terminal, float] = {}
+        self._lexemes: dict[Language, Lexeme | None] = {}
+        self._costs: dict[Lexeme, float] = {}
         self._cuts: dict[Language, Expression] = {}
         self._entries: dict[Rule, _Place] = {}
         self._links: list[_Link] = []
+        self._embedded: dict[Fragment, None] = {}
         self._pending: list[tuple[Expression, bool, _Place, Node]] = []
         first = self._entry(start, False)
         while self._pending:
@@ -111,9 +109,22 @@ class Layout:
             self._add_edges(link)
         self.start: Node | None = first if first in self._finishable else None
 
-    def grammar(self, references: Sequence[TokenReference] = ()) -> MaskGrammar:
+    def fragment(self, references: Sequence[TokenReference] = ()) -> Fragment:
+        """`references` are more to check against a vocabulary, such as those of rules that are not used."""
         assert self.start is not None
-        return MaskGrammar(self.start, partial(charsets, list(self._terminals)), references)
+        parts, languages = tuple(self._embedded), list(self._lexemes)
+        own = [lexeme for lexeme in self._costs if isinstance(lexeme, TokenLexeme)]
+        every = dict.fromkeys([*references, *own, *(x for p in parts for x in (*p.references, *p.markers))])
+
+        def needed() -> set[CharSet]:
+            marked = {
+                CharSet.of(char) for lexeme in own if lexeme.edges() for char in lexeme.shortest().decode()
+            }
+            return charsets(languages).union(marked, *(part.charsets() for part in parts))
+
+        named = [lexeme for lexeme in every if isinstance(lexeme, TokenReference)]
+        markers = [lexeme for lexeme in every if not isinstance(lexeme, TokenReference)]
+        return Fragment(self.start, needed, named, markers, parts)
 
     def is_endless(self, rule: Rule) -> bool:
         """Is it called, though no text can finish it?"""
@@ -127,19 +138,22 @@ class Layout:
 
     def _connect(self, expression: Expression, is_cut: bool, source: _Place, target: Node) -> None:
         """Lead from `source` to `target`. Nothing leads back into the one or out of the other."""
-        if isinstance(expression, Text) and not is_cut:
+        if isinstance(expression, Regular) and not is_cut:
             language = expression.language
             if language not in self._cuts:
                 self._cuts[language] = cut(language)
             expression, is_cut = self._cuts[language], True
-        if isinstance(expression, Text):
-            if terminal := self._terminal(expression.language):
-                self._links.append(_Link(source, terminal, target))
+        if isinstance(expression, Regular):
+            if lexeme := self._lexeme(expression.language):
+                self._links.append(_Link(source, lexeme, target))
             if expression.language.nullable:
                 self._links.append(_Link(source, None, target))
-        elif isinstance(expression, Terminal):
+        elif isinstance(expression, Lexeme):
             self._costs[expression] = expression.cost()
             self._links.append(_Link(source, expression, target))
+        elif isinstance(expression, Fragment):
+            self._embedded[expression] = None
+            self._links.append(_Link(source, expression.start, target))
         elif isinstance(expression, Rule):
             self._links.append(_Link(source, self._entry(expression, False), target))
         elif isinstance(expression, Either):
@@ -151,6 +165,7 @@ class Layout:
                 for item, before, after in zip(expression.items, places, [*places[1:], target], strict=True)
             ]
         else:
+            assert isinstance(expression, Loop)
             self._connect_loop(expression, is_cut, source, target)
 
     def _connect_loop(self, loop: Loop, is_cut: bool, source: _Place, target: Node) -> None:
@@ -170,15 +185,15 @@ class Layout:
             body = self._entry(Rule(loop.body), is_cut)
             self._links.append(_Link(source, body, target, max(loop.low, 1), loop.high))
 
-    def _terminal(self, language: Language) -> Terminal | None:
+    def _lexeme(self, language: Language) -> Lexeme | None:
         """None if the language has no string but the empty one."""
-        if language not in self._terminals:
-            terminal = spell(language) if not is_empty(language) and live_steps(language) else None
-            self._terminals[language] = terminal
-            if terminal is not None:
+        if language not in self._lexemes:
+            lexeme = spell(language) if not is_empty(language) and live_steps(language) else None
+            self._lexemes[language] = lexeme
+            if lexeme is not None:
                 huge = language.plain and language.least > _LONGEST_SPELLED
-                self._costs[terminal] = 4 * min(language.least, 2**60) if huge else terminal.cost()
-        return self._terminals[language]
+                self._costs[lexeme] = 4 * min(language.least, 2**60) if huge else lexeme.cost()
+        return self._lexemes[language]
 
     def _find_endings(self) -> set[Node]:
         waiting: dict[Node, list[_Link]] = {}
@@ -188,7 +203,7 @@ class Layout:
                     waiting.setdefault(needed, []).append(link)
         order = count()
         queue: list[tuple[float, bool, int, _Link]] = []
-        finished: set[Node] = set()
+        finished = {part.start for part in self._embedded}
         node = END
         while True:
             finished.add(node)

@@ -42,6 +42,8 @@ def _written(expression, lark):
             return f'"{text}"'
         case "text", members:
             return f"/[{''.join(members)}]/" if lark else f"[{''.join(members)}]"
+        case "pattern", pattern:
+            return f"/{pattern}/"
         case "call", name:
             return name
         case "loop", body, low, high:

@@ -6,9 +6,9 @@ import random
 
 import pytest
 
+from benchmarks.oracle import validator_for
+from benchmarks.walks import straddling_vocabulary
 from nobody_sampler import ConstraintError, JsonSchema
-from tests.constraints.json_schema.oracle import validator_for
-from tests.masking.walks import straddling_vocabulary
 
 VOCABULARY = straddling_vocabulary()
 SCALARS = [None, True, 1, 10, "a", "ab", "é", ""]

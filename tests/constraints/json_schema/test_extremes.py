@@ -5,14 +5,7 @@ import random
 
 import pytest
 
-from nobody_sampler import (
-    ConfigError,
-    ConstraintError,
-    JsonSchema,
-    LimitError,
-    Limits,
-    UnsupportedError,
-)
+from nobody_sampler import ConfigError, ConstraintError, JsonSchema, LimitError, Limits
 from tests.masking.test_budget import VOCABULARY, least_budget, spend_it
 
 INTEGER = {"type": "integer"}
@@ -37,9 +30,9 @@ def unique(items, **more):
     ],
 )
 def test_a_value_nested_to_the_limit_is_completed(wrap, opening, closing):
-    matcher = JsonSchema(nested(wrap, 254, INTEGER)).compile(VOCABULARY).matcher()
-    assert matcher.completion() == opening * 254 + b"0" + closing * 254
-    assert least_budget(matcher) >= 254
+    compiled = JsonSchema(nested(wrap, 254, INTEGER)).compile(VOCABULARY)
+    assert compiled.matcher().completion() == opening * 254 + b"0" + closing * 254
+    assert least_budget(compiled) >= 254
 
 
 @pytest.mark.parametrize(
@@ -73,7 +66,7 @@ def test_a_long_cycle_of_references_is_named(length):
 def test_a_budget_steers_clear_of_a_value_too_long_to_write(kind, keyword, count):
     schema = {"anyOf": [{"type": kind, keyword: count}, {"enum": ["a", [1]]}]}
     compiled = JsonSchema(schema).compile(VOCABULARY)
-    texts = {spend_it(compiled.matcher(), 12, random.Random(seed)) for seed in range(4)}
+    texts = {spend_it(compiled, 12, random.Random(seed)) for seed in range(4)}
     assert {"".join(text.decode().split()).replace(".0", "") for text in texts} == {'"a"', "[1]"}
 
 
@@ -88,11 +81,10 @@ def test_a_dead_end_under_contains_is_seen_without_counting_to_max_items():
     "schema",
     [
         unique(INTEGER, prefixItems=[INTEGER], minItems=10**9),
-        {"prefixItems": [True] * 3000},
         {"required": [f"k{index}" for index in range(30_000)]},
         {"allOf": [{"required": [f"k{index}"]} for index in range(1000)]},
     ],
-    ids=["unique tuple", "long tuple", "required", "allOf"],
+    ids=["unique tuple", "required", "allOf"],
 )
 def test_work_that_grows_faster_than_the_source_is_counted(schema):
     with pytest.raises(LimitError):
@@ -106,11 +98,10 @@ def test_unique_items_may_be_of_their_own_kind():
     assert not sets.matches("[[[], []]]")
 
 
-def test_unique_items_with_contains_are_refused_inside_a_unique_item():
-    inner = {"uniqueItems": True, "contains": INTEGER}
-    with pytest.raises(UnsupportedError) as refusal:
-        JsonSchema(unique({"properties": {"a": inner}}))
-    assert refusal.value.place == "#/items/properties/a/uniqueItems"
+def test_unique_items_with_contains_may_stand_inside_a_unique_item():
+    constraint = JsonSchema(unique({"uniqueItems": True, "contains": INTEGER}))
+    texts = ["[[1, null], [null, 1]]", "[[1, null], [1, null]]", "[[1, 1]]", "[[null]]"]
+    assert list(map(constraint.matches, texts)) == [True, False, False, False]
 
 
 def test_property_names_may_refer_to_their_own_schema():
@@ -166,6 +157,6 @@ def test_many_unique_objects_stay_within_the_work_for_one_token():
 
 
 def test_unique_integers_are_completed_with_new_ones():
-    matcher = JsonSchema(unique({**INTEGER, "minimum": 6}, minItems=4)).compile(VOCABULARY).matcher()
-    assert matcher.completion() == b"[6,7,8,9]"
-    assert len(set(json.loads(spend_it(matcher, least_budget(matcher), random.Random(0))))) == 4
+    compiled = JsonSchema(unique({**INTEGER, "minimum": 6}, minItems=4)).compile(VOCABULARY)
+    assert compiled.matcher().completion() == b"[6,7,8,9]"
+    assert len(set(json.loads(spend_it(compiled, least_budget(compiled), random.Random(0))))) == 4

@@ -14,7 +14,7 @@ import pytest
 from jsonschema import Draft202012Validator, FormatChecker
 
 from nobody_sampler import JsonSchema
-from nobody_sampler.constraints.json_schema.formats import FORMATS, format_strings
+from nobody_sampler.constraints.json_schema.reading.formats import FORMATS, format_strings
 from tests.constraints.json_schema.texts import random_texts
 
 WALKS = int(os.environ.get("NOBODY_SAMPLER_WALKS", 12))

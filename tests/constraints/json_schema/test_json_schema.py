@@ -142,7 +142,9 @@ def test_a_bad_schema_gets_place_cause_and_remedy(schema, kind, place, words):
     assert caught.value.remedy
 
 
-@pytest.mark.parametrize("option", ["key_order", "whitespace", "extra_keys", "max_digits", "after"])
+@pytest.mark.parametrize(
+    "option", ["key_order", "whitespace", "extra_keys", "max_digits", "dialect", "after"]
+)
 def test_a_bad_option_is_named(option):
     with pytest.raises(ConstraintError) as caught:
         JsonSchema({}, **{option: []})

@@ -5,11 +5,11 @@ import random
 
 import pytest
 
+from benchmarks.oracle import assert_valid, validator_for
+from benchmarks.walks import straddling_vocabulary, walk
 from nobody_sampler import ConstraintError, JsonSchema, LimitError, UnsupportedError
-from nobody_sampler.constraints.json_schema import algebra
-from tests.constraints.json_schema.oracle import assert_valid, validator_for
+from nobody_sampler.constraints.json_schema.algebra import normal_form
 from tests.constraints.json_schema.random_schemas import PATTERNS, random_schema, random_value
-from tests.masking.walks import straddling_vocabulary, walk
 
 VOCABULARY = straddling_vocabulary()
 
@@ -67,7 +67,7 @@ def test_masks_agree_with_accept_at_every_step():
 
 
 def test_implications_kept_whole_mean_the_same(monkeypatch):
-    monkeypatch.setattr(algebra, "_MANY_SHAPES", 1)
+    monkeypatch.setattr(normal_form, "_MANY_SHAPES", 1)
     seeds = [
         seed
         for seed in range(5000, 5600)

@@ -6,10 +6,10 @@ import random
 
 import pytest
 
+from benchmarks.oracle import assert_valid, validator_for
+from benchmarks.walks import walk
 from nobody_sampler import JsonSchema, Limits
-from tests.constraints.json_schema.oracle import assert_valid, validator_for
 from tests.constraints.json_schema.test_exact_masks import VOCABULARY, assert_masks_are_exact, spellings
-from tests.masking.walks import walk
 
 WORDS = ["".join(word) for size in range(5) for word in itertools.product("abc", repeat=size)]
 PAIRS = [word for word in WORDS if len(word) == 2]

@@ -11,7 +11,7 @@ from nobody_sampler import ConstraintError, Limits, Regex, SamplerError, Unsuppo
 from nobody_sampler.constraints.regex import ecma_search, full_match
 from nobody_sampler.constraints.regex.edges import as_terminal
 from nobody_sampler.constraints.regex.syntax import parse
-from nobody_sampler.masking.search import contains
+from nobody_sampler.masking.languages.search import contains
 from tests.constraints.brute_force import all_texts, check_masks, mutated, straddling_vocabulary
 from tests.constraints.regex.random_patterns import ALPHABET, random_pattern
 

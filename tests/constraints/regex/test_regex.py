@@ -7,9 +7,9 @@ import pytest
 
 from nobody_sampler import Choice, ConstraintError, LimitError, Limits, Regex, UnsupportedError
 from nobody_sampler.constraints.regex import ecma_search, unicode
-from nobody_sampler.masking.charset import CharSet
-from nobody_sampler.masking.languages import Chars, Repeat
-from nobody_sampler.masking.search import contains
+from nobody_sampler.masking.languages.charset import CharSet
+from nobody_sampler.masking.languages.derivatives import Chars, Repetition
+from nobody_sampler.masking.languages.search import contains
 
 EVERY_CHARACTER = "".join(map(chr, range(sys.maxunicode + 1)))
 
@@ -133,7 +133,7 @@ def test_anchors_at_the_ends_leave_a_plain_language(pattern):
 
 def test_a_counted_class_stays_one_counter():
     language = ecma_search(r"^[a-z\d]{2,500}$", Limits())
-    assert (type(language), type(language.body), language.low, language.high) == (Repeat, Chars, 2, 500)
+    assert (type(language), type(language.body), language.low, language.high) == (Repetition, Chars, 2, 500)
 
 
 def test_choices_are_literal_and_may_start_each_other(byte_vocabulary):

@@ -1,0 +1,62 @@
+"""What free text costs, with Llama 3's tokens: `python -m benchmarks.composites`.
+
+We time `chain.sample` inside free text, beside the same chain with no constraint. They take
+turns at the same rows of logits, on one thread, and both have seen those rows before. A figure is the mean
+over the rows of each row's median time.
+"""
+
+from time import perf_counter
+
+import numpy as np
+
+from benchmarks.llama3 import llama3_encoding, llama3_end_ids
+from benchmarks.logits import zipf_logits
+from nobody_sampler import Concat, FreeText, JsonSchema, Vocabulary, build_sampler
+
+ROUNDS = 45
+CHAINS = {
+    "top-k 40, top-p 0.95, min-p 0.05, temperature 0.8": (
+        lambda sampler: sampler.top_k(40).top_p(0.95).min_p(0.05).temperature(0.8).dist()
+    ),
+    "greedy": lambda sampler: sampler.greedy(),
+    "min-p 0.05": lambda sampler: sampler.min_p(0.05).dist(),
+    "top-p 0.95": lambda sampler: sampler.top_p(0.95).dist(),
+    "temperature 0.8": lambda sampler: sampler.temperature(0.8).dist(),
+}
+REPORT = Concat(FreeText(excluding=["```"]), "```json\n", JsonSchema({"type": "object"}), "\n```")
+
+
+def prose_logits(vocabulary):
+    """Rows whose likely tokens are words, so that a pick stays in the free text."""
+    rows = zipf_logits(len(vocabulary))
+    is_word = np.array([text.strip().isalpha() for text in vocabulary.texts])
+    return np.where(is_word | (rows < 4), rows, rows - 14)
+
+
+def time_picks(chains, rows):
+    buffer, seconds = np.empty_like(rows[0]), np.empty((ROUNDS, len(chains), len(rows)))
+    for turn, timed in enumerate(seconds):
+        order = np.roll(range(len(chains)), turn).tolist()  # whoever goes first finds the row colder
+        for index, row in enumerate(rows):
+            for chain, times in ((chains[which], timed[which]) for which in order):
+                buffer[:] = row
+                started = perf_counter()
+                chain.sample(buffer)
+                times[index] = perf_counter() - started
+        for chain in chains:
+            chain.reset()
+    return 1e6 * np.median(seconds, axis=0).mean(axis=1)
+
+
+def free_text(vocabulary):
+    rows = prose_logits(vocabulary)
+    print("| µs for a pick | No constraint | `FreeText()` | Ratio | Prose before JSON | Ratio |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for name, finished in CHAINS.items():
+        samplers = [build_sampler(), build_sampler().constrain(FreeText()), build_sampler().constrain(REPORT)]
+        plain, *others = time_picks([finished(sampler).compile(vocabulary) for sampler in samplers], rows)
+        print(f"| {name} | {plain:.0f} |", *(f"{time:.0f} | {time / plain:.2f} |" for time in others))
+
+
+if __name__ == "__main__":
+    free_text(Vocabulary.from_tiktoken(llama3_encoding(), llama3_end_ids()))

@@ -1,0 +1,120 @@
+"""The model's passes for a chat, with as many guessed tokens in each as pay.
+
+A pass over the last token and some guesses gives a row of logits after each. A row is used only if the tokens
+before it have really been picked, so guesses change how many passes a reply takes and not what it says.
+
+    guesses with chances of 0.9, 0.8 and 0.3     1 + 0.9 + 0.72 + 0.22 tokens are expected
+    passes that cost 1.2, 1.3 and 1.7 single ones    1.9 / 1.2, 2.62 / 1.3, 2.84 / 1.7: run two
+
+Both figures are learnt as the chat goes: the costs by the clock, and the chances by checking every guess, run
+or not, against the token that came.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from itertools import islice
+from statistics import median
+from time import perf_counter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nobody_sampler.chat.model import LanguageModel
+from nobody_sampler.sampling.drafting import Guess
+
+_MOST_GUESSES = 8
+_CPU_SHARE, _FREE_SHARE = 0.25, 0.01  # what a guess adds to a pass: until it is timed, and with drafts=True
+_LEAST_GAIN = 1.1  # the estimates are rough
+_LEAST_CHANCE = 0.05
+_SHORTEST_PASS = 0.004  # seconds; below that, guessing takes too large a share of the time
+_TRUST = 4  # a guess's own chance counts as much as this many checked guesses
+
+
+class Passes:
+    """Gives a chat its logits.
+
+    Args:
+        drafts: whether to guess. With `None`, only while that is quicker and cannot change a pick.
+    """
+
+    def __init__(self, model: LanguageModel, drafts: bool | None, context_size: int) -> None:
+        self._model, self._context_size = model, context_size
+        self._drafts = False if drafts is None and not model.is_precise else drafts
+        self._timings = Timings()
+        self._checked, self._right = Counter[float](), Counter[float]()  # guesses, by their rounded chance
+        self._guessed: tuple[int, list[Guess]] = (0, [])  # the latest, and how many tokens came before them
+        self._run: tuple[list[int], list[NDArray[np.float32]]] = ([], [])  # the latest pass, and its rows
+
+    def forget(self) -> None:
+        """Begin a reply. The model may have been changed since the last."""
+        self._guessed, self._run = (0, []), ([], [])
+
+    def next_logits(self, tokens: list[int], guesses: Iterator[Guess]) -> NDArray[np.float32]:
+        """The logits after `tokens`. The guesses at what follows them are read only if a pass is needed."""
+        run, rows = self._run
+        if 0 <= len(run) - len(tokens) < len(rows) and run[: len(tokens)] == tokens:
+            return rows[len(tokens) - len(run) - 1]
+        started, draft = perf_counter(), self._draft(tokens, guesses)
+        started = started if draft else perf_counter()  # a single pass is timed as it is with no guessing
+        new_rows: list[NDArray[np.float32]] = list(self._model.logits(tokens + draft, 1 + len(draft)))
+        if rows and run[: len(tokens) - 1] == tokens[:-1]:  # so no prompt was run
+            self._timings.note(len(draft), perf_counter() - started)
+        self._run = tokens + draft, new_rows
+        return new_rows[0]
+
+    def _draft(self, tokens: list[int], guesses: Iterator[Guess]) -> list[int]:
+        """The first guesses, as many as give the most tokens for the time."""
+        if self._drafts is False or (self._drafts is None and self._timings.single() < _SHORTEST_PASS):
+            return []
+        self._check_guesses(tokens)
+        room = min(_MOST_GUESSES, self._context_size - len(tokens))
+        made: list[Guess] = []
+        chance, expected, best, best_gain = 1.0, 1.0, 0, 1.0 if self._drafts else _LEAST_GAIN
+        for guess in islice(guesses, self._model.draft_room(len(tokens), room)):
+            made.append(guess)
+            if (chance := chance * self._chance(guess)) < _LEAST_CHANCE:
+                break
+            expected += chance
+            cost = 1 + _FREE_SHARE * len(made) if self._drafts else self._timings.cost(len(made))
+            if expected / cost > best_gain:
+                best, best_gain = len(made), expected / cost
+        self._guessed = len(tokens), made
+        return [guess.token for guess in made[:best]]
+
+    def _chance(self, guess: Guess) -> float:
+        kind = round(guess.chance, 1)
+        return (self._right[kind] + _TRUST * guess.chance) / (self._checked[kind] + _TRUST)
+
+    def _check_guesses(self, tokens: list[int]) -> None:
+        start, guesses = self._guessed
+        for guess, token in zip(guesses, tokens[start:], strict=False):
+            self._checked[kind := round(guess.chance, 1)] += 1
+            if guess.token != token:
+                break
+            self._right[kind] += 1
+
+
+class Timings:
+    """What passes have cost lately. Medians keep a stall of the machine from counting."""
+
+    def __init__(self) -> None:
+        self._singles = deque[float](maxlen=5)  # seconds
+        self._costs = defaultdict[int, deque[float]](lambda: deque(maxlen=5))  # by the number of guesses
+        self._shares = deque([_CPU_SHARE], maxlen=9)
+
+    def note(self, guesses: int, seconds: float) -> None:
+        if not guesses:
+            self._singles.append(seconds)
+        elif single := self.single():
+            self._costs[guesses].append(seconds / single)
+            self._shares.append((seconds / single - 1) / guesses)
+
+    def single(self) -> float:
+        """The seconds of a pass with no guess; 0 until one has been timed."""
+        return median(self._singles or [0.0])
+
+    def cost(self, guesses: int) -> float:
+        """A pass with so many guesses, in single ones. Kernels change with the size, so each is timed."""
+        return max(median([1 + guesses * median(self._shares), *self._costs[guesses]]), 1.0)

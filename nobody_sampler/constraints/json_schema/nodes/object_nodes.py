@@ -1,0 +1,343 @@
+"""The nodes that read an object: a key, its value, and what may follow."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Hashable, Sequence
+
+from nobody_sampler.masking import languages
+from nobody_sampler.masking.automata import Exclusion, Lexeme, OneOf
+from nobody_sampler.masking.parsing import (
+    END,
+    Alternatives,
+    Edge,
+    Ending,
+    Fork,
+    Node,
+    Outlook,
+    Recall,
+    Recent,
+    fork,
+)
+from nobody_sampler.work import spend
+
+from ..solving.object_keys import ObjectProgress, Variant, bits
+from ..solving.object_layout import ObjectLayout
+from ..solving.rivals import Move, Rivals, at_worst
+from ..spelling.literals import spellings
+from ..values.seen import NOTHING, Seen
+from ..values.shapes import Schema
+from .outlook import DEPTH, MissingKeys, members_ahead
+from .read_back import last_value
+from .unique_nodes import UNKNOWN, doubtful_marks, member_call
+
+
+class ObjectNodes:
+    """An object shape that has a value, ready to be read.
+
+    Attributes:
+        writable: the named keys that have a value.
+        labels: each spelling of a named key, in sorted order, with the key's index.
+    """
+
+    def __init__(self, layout: ObjectLayout) -> None:
+        self.layout = layout
+        self.context = layout.context
+        self.marks = layout.context.marks
+        self.variants = [layout.live(variants) for variants in layout.variants]
+        self.writable = sum(1 << index for index, variants in enumerate(self.variants) if variants)
+        words = [(word, index) for index, name in enumerate(layout.names) for word in spellings(name)]
+        self.labels = dict(sorted(words))
+
+    def opening(self, progress: ObjectProgress) -> list[Edge]:
+        start = self.point(progress)
+        edges: list[Edge] = [(self.marks.empty_object, END)] if self.layout.can_close(start.progress) else []
+        return [*edges, (self.marks.first_key, start.key)] if start.has_next_key() else edges
+
+    def point(self, progress: ObjectProgress) -> _AfterMember:
+        return self.context.intern(_AfterMember, self, progress)
+
+    def can_finish(self, progress: ObjectProgress) -> bool:
+        return self.layout.is_easy(progress) or self.point(progress).rest() is not None
+
+    def member(self, here: ObjectProgress, key: str, schema: Schema, after: ObjectProgress) -> list[Edge]:
+        """The call that reads a colon and a value of a schema, if the object can be finished after it."""
+        if not self.can_finish(after):
+            return []
+        if here.rivals is None:
+            return [(self.context.member(schema), self.point(after))]
+        call = member_call(self, Move(key, schema, NOTHING, after), here.rivals)
+        return [] if call is None else [(fork((self.marks.colon, call[0])), call[1])]
+
+    def after_sure_comma(self, move: Move, rivals: Rivals | None) -> Node | None:
+        return UNKNOWN if self.point(at_worst(move, rivals)).has_next_key() else None
+
+
+class _AfterMember(Node):
+    """After a member's value."""
+
+    __slots__ = ("_edges", "_rest", "key", "nodes", "progress")
+    may_loop = False
+
+    def __init__(self, nodes: ObjectNodes, progress: ObjectProgress) -> None:
+        self.nodes, self.progress = nodes, progress
+        self.key = KeyNode(nodes, progress)
+        self._edges: Sequence[Edge] | None = None
+        self._rest: tuple[Node | None] | None = None
+
+    def edges(self) -> Sequence[Edge]:
+        if self._edges is None:
+            marks = self.nodes.marks
+            edges: tuple[Edge, ...] = ((marks.next_key, self.key),) if self.has_next_key() else ()
+            closes = self.nodes.layout.can_close(self.progress)
+            self._edges = (*edges, marks.object_end) if closes else edges
+        return self._edges
+
+    def has_next_key(self) -> bool:
+        layout, progress = self.nodes.layout, self.progress
+        if layout.is_easy(progress) and layout.next_names(progress) & self.nodes.writable:
+            return True
+        return bool(self.key.edges())
+
+    def rest(self) -> Node | None:
+        """The way to the end of the object, if there is one."""
+        if self._rest is None:
+            self._rest = (self.nodes.layout.ending(self.progress),)
+        return self._rest[0]
+
+    def ending(self) -> Ending:
+        if self.nodes.layout.is_easy(self.progress):
+            return (MissingKeys((self.nodes.layout, self.progress.missing, DEPTH)),)
+        rest = self.rest()
+        assert rest is not None
+        return (rest,)
+
+    def outlook(self) -> Outlook:
+        return members_ahead(self.nodes.layout, self.progress)
+
+    def cost(self) -> float:
+        if self.nodes.layout.is_easy(self.progress):
+            return self.nodes.layout.cost_of_keys(self.progress.missing)
+        rest = self.rest()
+        assert rest is not None
+        return rest.cost()
+
+
+class KeyNode(Node):
+    """After a key's opening quote."""
+
+    __slots__ = ("_edges", "_members", "_nodes", "_progress")
+    may_loop = False
+
+    def __init__(self, nodes: ObjectNodes, progress: ObjectProgress) -> None:
+        self._nodes, self._progress = nodes, progress
+        self._edges: Sequence[Edge] | None = None
+        self._members: dict[Hashable, Node] = {}
+
+    def edges(self) -> Sequence[Edge]:
+        if self._edges is None:
+            layout, progress = self._nodes.layout, self._progress
+            others = layout.classes and not progress.missing & layout.ordered
+            self._edges = (*self._named_edges(), *self._other_edges()) if others else self._named_edges()
+        return self._edges
+
+    def _named_edges(self) -> Sequence[Edge]:
+        nodes, progress = self._nodes, self._progress
+        names = nodes.layout.next_names(progress) & nodes.writable
+        if not nodes.layout.is_easy(progress):
+            names = sum(1 << index for index in bits(names) if self._calls(index))
+        if not names:
+            return ()
+        spend(len(nodes.labels) // 8)
+        words = tuple([word for word, index in nodes.labels.items() if names >> index & 1])
+        return ((OneOf(words, nodes.labels), self),)
+
+    def _other_edges(self) -> list[Edge]:
+        edges: list[Edge] = []
+        for index in range(len(self._nodes.layout.classes)):
+            other = OtherKey(self._nodes, self._progress, index)
+            if other.is_possible() and (lexeme := other.keys().lexeme()) is not None:
+                edges.append((lexeme, other))
+        return edges
+
+    def _calls(self, index: int) -> list[Edge]:
+        nodes, layout, here = self._nodes, self._nodes.layout, self._progress
+        calls: list[Edge] = []
+        for schema, breaks in nodes.variants[index]:
+            calls += nodes.member(here, layout.names[index], schema, layout.after_name(here, index, breaks))
+        return calls
+
+    def labelled(self, label: Hashable) -> Node:
+        member = self._members.get(label)
+        if member is None:
+            assert isinstance(label, int)
+            member = self._members[label] = Fork(tuple(self._calls(label)))
+        return member
+
+    def cheapest_word(self, words: OneOf) -> tuple[float, bytes]:
+        """Where only the missing keys are left to write, this needs no node for each of thousands of keys."""
+        nodes, layout, missing = self._nodes, self._nodes.layout, self._progress.missing
+        if not layout.is_easy(self._progress):
+            return super().cheapest_word(words)
+        total, best = layout.cost_of_keys(missing), (math.inf, words.words[0])
+        if total == math.inf:
+            return super().cheapest_word(words)
+        for word in sorted(words.words, key=len):
+            index = nodes.labels[word]
+            cost = len(word) + total - (layout.key_costs[index] if missing >> index & 1 else 0)
+            if cost + 2 <= best[0]:  # a colon and a value take two bytes at least
+                member = min(nodes.context.member(each.schema).cost() for each in nodes.variants[index])
+                best = min(best, (cost + member, word))
+        return best[0] - words.depth, best[1]
+
+    def words(self) -> list[bytes]:
+        """The named keys that may come here."""
+        return [word for lexeme, _ in self.edges() if isinstance(lexeme, OneOf) for word in lexeme.words]
+
+    def is_required(self, word: bytes) -> bool:
+        return bool(self._progress.missing >> self._nodes.labels[word] & 1)
+
+    def ending(self) -> Ending:
+        return self._best()[1]
+
+    def outlook(self) -> Outlook:
+        """The key that was declared next, or else some other."""
+        lexeme, node = self.edges()[0]
+        if not isinstance(lexeme, OneOf):
+            return self.ending()
+        word = min(lexeme.words, key=self._nodes.labels.__getitem__)
+        return word, node.labelled(lexeme.labels[word])
+
+    def cost(self) -> float:
+        layout, progress = self._nodes.layout, self._progress
+        if progress.missing and layout.is_easy(progress):  # the same ending, past its first comma and quote
+            return layout.cost_of_keys(progress.missing) - len(self._nodes.marks.comma_text) - 1
+        return self._best()[0]
+
+    def _best(self) -> tuple[float, Ending]:
+        """The cheapest member to write now that the quote is open. A required one needs no comparing."""
+        nodes, missing = self._nodes, self._progress.missing
+        if missing and nodes.layout.is_easy(self._progress):
+            index = next(bits(missing))
+            word, member = min(spellings(nodes.layout.names[index]), key=len), self.labelled(index)
+            return len(word) + member.cost(), (word, member)
+        options: list[tuple[float, Ending]] = []
+        for lexeme, node in self.edges():
+            assert isinstance(lexeme, Lexeme)
+            if isinstance(lexeme, OneOf):
+                cost, word = node.cheapest_word(lexeme)
+                options.append((cost, (word, node.labelled(lexeme.labels[word]))))
+            else:
+                options.append((lexeme.cost() + node.cost(), (lexeme, node)))
+        return min(options, key=lambda option: option[0])
+
+
+class OtherKey(Recall):
+    """After a key that the schema does not name, which must not come again.
+
+    Any key of a class leaves the same options but for the key itself, so a stand-in serves the masks.
+    """
+
+    __slots__ = ("_class_index", "_nodes", "_progress", "_stand_in")
+
+    def __init__(self, nodes: ObjectNodes, progress: ObjectProgress, class_index: int) -> None:
+        self._nodes, self._progress, self._class_index = nodes, progress, class_index
+        self._stand_in: Node | None = None
+
+    def _variants(self) -> list[Variant]:
+        layout = self._nodes.layout
+        return layout.live(layout.classes[self._class_index].variants)
+
+    def is_data(self) -> bool:
+        """Does the schema ask for such keys, as for a dict, and not merely tolerate them?"""
+        layout = self._nodes.layout
+        return not layout.names or any(each.patterns or each.additional for each in layout.shape.members)
+
+    def _is_free(self) -> bool:
+        """Is it sure that this key changes nothing but the keys that are left, which never run out?"""
+        layout = self._nodes.layout
+        return (
+            layout.is_easy(self._progress._replace(rivals=None))
+            and layout.classes[self._class_index].is_endless()
+        )
+
+    def _ways(self, here: ObjectProgress, key: str) -> list[Edge]:
+        nodes, ways = self._nodes, []
+        for schema, breaks in self._variants():
+            after = nodes.layout.after_other(here, self._class_index, key.encode(), breaks)
+            ways += nodes.member(here, key, schema, after)
+        return ways
+
+    def _stand_in_ways(self) -> list[Edge]:
+        key = next(self._nodes.layout.new_keys(self._progress, self._class_index), None)
+        return [] if key is None else self._ways(self._progress._replace(rivals=None), key)
+
+    def is_possible(self) -> bool:
+        return bool(self._variants() if self._is_free() else self._stand_in_ways())
+
+    def keys(self) -> Exclusion:
+        """Those that have not come, without any after which the object could only become a rival."""
+        layout, rivals = self._nodes.layout, self._progress.rivals
+        unused = layout.unused(self._progress)[self._class_index]
+        if rivals is None or self._is_free():
+            return unused
+
+        def step(keys: Exclusion, seen: Seen) -> Exclusion:
+            here = self._progress._replace(rivals=Rivals(seen, rivals.length))
+            for key in seen.last.members:
+                is_open = key.encode() not in keys and languages.contains(
+                    layout.classes[self._class_index].language, key
+                )
+                keys = keys.plus([key.encode()]) if is_open and not self._ways(here, key) else keys
+            return keys
+
+        name = ("keys", layout.shape, self._progress._replace(rivals=None), self._class_index, rivals.length)
+        return rivals.seen.view(name, unused, step)
+
+    def resolve(self, recent: Recent) -> Node:
+        return self._nodes.context.intern(_after_key, self, last_value(recent))
+
+    def stand_in(self) -> Node:
+        if self._stand_in is None:
+            self._stand_in = self._after_any_key()
+        return self._stand_in
+
+    def _after_any_key(self) -> Node:
+        nodes, rivals = self._nodes, self._progress.rivals
+        comma, closer = (nodes.marks.next_key, UNKNOWN), nodes.marks.object_end
+        if self._is_free():
+            closers: list[Edge] = [] if self._progress.missing else [closer]
+            if closers and rivals and rivals.seen.of_length(rivals.length + 1):
+                closers = doubtful_marks(nodes.marks, b"}")
+            return fork(*[(member, fork(comma, *closers)) for member in self._members()])
+        if rivals:
+            return fork((nodes.marks.colon, UNKNOWN))
+        return fork(
+            *[
+                (member, fork(*[closer if then is END else comma for _, then in point.edges()]))
+                for member, point in self._stand_in_ways()
+            ]
+        )
+
+    def _members(self) -> list[Node]:
+        return [self._nodes.context.member(variant.schema) for variant in self._variants()]
+
+    def ending(self) -> Ending:
+        missing = MissingKeys((self._nodes.layout, self._progress.missing, DEPTH))
+        return min(self._members(), key=lambda member: member.cost()), missing
+
+    def outlook(self) -> Outlook:
+        missing = MissingKeys((self._nodes.layout, self._progress.missing, DEPTH))
+        return Alternatives([(member,) for member in self._members()]), missing
+
+    def cost(self) -> float:
+        nodes = self._nodes
+        if not nodes.layout.is_easy(self._progress):
+            return math.inf  # the keys still to be made up depend on this one
+        member = min(member.cost() for member in self._members())
+        return member + nodes.layout.cost_of_keys(self._progress.missing)
+
+
+def _after_key(other: OtherKey, text: str) -> Node:
+    return Fork(other._ways(other._progress, json.loads(text)))

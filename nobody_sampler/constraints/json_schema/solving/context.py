@@ -1,0 +1,99 @@
+"""What the layouts and the nodes of one document share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from nobody_sampler.caches import PROCESS, Cache, Interner
+from nobody_sampler.masking.parsing import Edge, Node, fork
+
+from ..algebra.normal_form import Algebra
+from ..spelling.punctuation import Whitespace, punctuation
+from ..spelling.scalars import Scalars
+from ..values.examples import Example
+from ..values.seen import NOTHING, Seen, Value, read_value
+from ..values.shapes import Schema, Values
+from .solver import Solver
+
+KeyOrder = Literal["schema", "any"]
+_LONG_TEXT, _LONG_TEXTS_KEPT = 256, 8
+
+
+@dataclass(frozen=True)
+class Options:
+    key_order: KeyOrder
+    whitespace: Whitespace
+    closed: bool
+    max_digits: int
+
+
+class Context(ABC):
+    """`intern(kind, *fields)` gives the one such object of this document, as long as there is room for it."""
+
+    def __init__(self, options: Options, best_example: Callable[[Context, Schema], Example | None]) -> None:
+        self.options = options
+        self.marks = punctuation(options.whitespace)
+        self.cache = Cache(PROCESS)
+        self.intern = Interner(self.cache, entry_bytes=1200).intern
+        self.algebra = Algebra(self.cache)
+        self.solver = Solver(partial(best_example, self))
+        self._last_read: deque[tuple[str, Value]] = deque(maxlen=_LONG_TEXTS_KEPT)
+
+    def read(self, text: str) -> Value:
+        """A text's value. Where unique arrays nest, each item holds the last one, which is not read again."""
+        if len(text) < _LONG_TEXT or text[0] not in "[{":
+            return read_value(text)
+        known = tuple(self._last_read)
+        if (entry := (text, read_value(text, known))) not in known:
+            self._last_read.appendleft(entry)
+        return entry[1]
+
+    def plus(self, seen: Seen, value: Value) -> Seen:
+        return self.intern(Seen, seen, value)
+
+    def scalars(self, values: Values, barred: Seen) -> Scalars:
+        """Those of some values that are neither arrays nor objects, nor `barred`."""
+        whole = self.intern(Scalars.of, values, self.options.max_digits)
+        return barred.view(values, whole, lambda scalars, seen: scalars.without(seen.last))
+
+    def example(self, schema: Schema, barred: Seen) -> Example | None:
+        """A short value of a schema that is none of those `barred`."""
+        if (example := self.solver.example(schema)) is None or not barred:
+            return example
+        with self.solver.lock:
+            if (name := (schema, self.solver.evaluation)) not in barred.known:
+                barred.known[name] = self._other_example(schema, barred)
+        other: Example | None = barred.known[name]
+        return other
+
+    def values_of(self, schema: Schema, barred: Seen) -> Iterator[tuple[bytes, Value]]:
+        """Each value of a schema that is not `barred`, with its text. Short ones tend to come first."""
+        while (example := self.example(schema, barred)) is not None:
+            text = example.text(final=not self.solver.evaluation)
+            value = self.intern(read_value, text.decode())
+            yield text, value
+            barred = self.plus(barred, value)
+
+    @abstractmethod
+    def _other_example(self, schema: Schema, barred: Seen) -> Example | None: ...
+
+    @abstractmethod
+    def rule(self, schema: Schema, barred: Seen = NOTHING) -> Node:
+        """The rule that reads a value of a schema but those `barred`, given that there is one."""
+
+    @abstractmethod
+    def scalar_edges(self, values: Values, barred: Seen = NOTHING) -> list[Edge]:
+        """How those of some values can begin that are neither arrays nor objects."""
+
+    def member(self, schema: Schema) -> Node:
+        """The rule that reads a colon and such a value."""
+        return self.intern(_member, self, schema)
+
+
+def _member(context: Context, schema: Schema) -> Node:
+    return fork((context.marks.colon, context.rule(schema)))

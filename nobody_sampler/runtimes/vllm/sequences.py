@@ -1,0 +1,257 @@
+"""The worker's side: a chain for each request that has a preset, in step with vLLM's batch.
+
+vLLM can only sample the token that we force, so a pick is accepted at once, and each step merely checks the
+position and the last token. The history is read when those disagree, and when a request enters the batch.
+
+A chain is only a cache. What lasts is the record of its tokens, with the picks that were steered or that
+moved the terminal's state. From that a preempted request gets its exact chain back.
+
+An exception here would kill the engine for every user, so one request's error only ends its text as changed.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from time import thread_time
+from typing import Any, NamedTuple
+
+from nobody_sampler.config import SamplerConfig
+from nobody_sampler.errors import LimitError, SamplerError
+from nobody_sampler.limits import Limits
+from nobody_sampler.runtimes.vllm.admission import TICKET_KEY, Ticket, fitted, is_ours, mark_of, preset_of
+from nobody_sampler.sampling import SamplerChain
+from nobody_sampler.sampling.batch import Batch
+from nobody_sampler.sampling.generation import Offer
+from nobody_sampler.vocabulary import Vocabulary
+
+UNTOUCHED = -1
+
+# The whole batch waits for each chain. A request may use this much CPU time at once, and earns it back.
+_MOST_SECONDS, _SECONDS_PER_TOKEN = 5.0, 0.05
+_PROMPT_PART = 1024  # tokens that are fed between two looks at the clock
+_MOST_UNFINISHED = 1024  # records that are kept of requests that were preempted, or else aborted
+_MOST_FINISHED = 32  # a preemption may also discard the step that ended a text
+
+_Key = tuple[int, int | None]
+
+_log = logging.getLogger("vllm.nobody_sampler")
+
+
+class Row(NamedTuple):
+    """One row of logits. A request has one, and then one more for each draft token.
+
+    Attributes:
+        at: its index in the logits.
+        generated: how many generated tokens come before the one that it is for.
+        last: the token before that one.
+    """
+
+    at: int
+    slot: int
+    prompt_length: int
+    generated: int
+    last: int
+
+
+class _Record:
+    """All that a request has generated."""
+
+    def __init__(self) -> None:
+        self.tokens: list[int] = []
+        self.offers: dict[int, Offer] = {}
+        self.has_foreign_token = False  # one that was not picked here, so that it may have been steered
+
+    def keep(self, count: int) -> None:
+        self.offers = {position: offer for position, offer in self.offers.items() if position < count}
+        del self.tokens[count:]
+
+
+class _Sequence:
+    """One request while it has a slot. `ending` is where its text is over, and the token that says how."""
+
+    def __init__(self, params: Any, record: _Record, owner: Sequences) -> None:
+        self.params, self.record, self._owner = params, record, owner
+        self.chain: SamplerChain | None = None
+        self.ending: tuple[int, int] | None = None
+        self._mark = owner.mark
+        self._seconds_left, self._since = _MOST_SECONDS, 0.0
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Charge the time to this request, and end its text if anything goes wrong."""
+        self._since = thread_time()
+        try:
+            yield
+            self._charge()
+        except Exception as error:
+            _log.error("A request was cut off: %s", error, exc_info=not isinstance(error, SamplerError))
+            self.chain, self.ending = None, (0, self._mark)
+
+    def _charge(self) -> None:
+        now = thread_time()
+        self._seconds_left, self._since = self._seconds_left - (now - self._since), now
+        if self._seconds_left < 0:
+            raise LimitError("Its preset takes so long that it holds up the other requests.")
+
+    def end_at(self, generated: int) -> int | None:
+        """The token that ends the text, if it is over after so many."""
+        return self.ending[1] if self.ending is not None and generated >= self.ending[0] else None
+
+    def follow(self, row: Row, history: Callable[[], list[int]]) -> None:
+        """Bring the chain to the place of this row."""
+        tokens = self.record.tokens
+        if self.chain is None or len(tokens) != row.generated or (tokens and tokens[-1] != row.last):
+            whole = history()
+            self._restart(whole[: row.prompt_length], whole[row.prompt_length :])
+
+    def _restart(self, prompt: list[int], generated: list[int]) -> None:
+        record, chain = self.record, self._started(prompt)
+        same = 0
+        while same < min(len(generated), len(record.tokens)) and generated[same] == record.tokens[same]:
+            same += 1
+        record.keep(same)
+        record.has_foreign_token |= same < len(generated)
+        self.chain, self.ending = chain, None
+        for position, token in enumerate(generated):
+            chain._generation().offer = record.offers.get(position)
+            chain.accept(token)
+            if position >= same:
+                record.tokens.append(token)
+            else:  # this work has been paid for once
+                self._since = thread_time()
+            self._charge()
+            if chain.finish_reason is not None:
+                self._finish(chain)
+                break
+
+    def _started(self, prompt: list[int]) -> SamplerChain:
+        params, vocabulary = self.params, self._owner.vocabulary
+        config = preset_of(params, self._owner.limits)
+        self._mark = mark_of(config, vocabulary)
+        config = fitted(config, params, vocabulary, self._owner.context_size - len(prompt))
+        chain = config.compile(vocabulary, no_perf=True)
+        if (ticket := _ticket_of(params)) is not None:
+            chain.reset(seed=ticket.seed, stream=(params.seed or 0) - ticket.first_choice)
+        elif params.seed is not None:
+            chain.reset(seed=params.seed % 2**64)
+        for start in range(0, len(prompt), _PROMPT_PART):
+            for token in prompt[start : start + _PROMPT_PART]:
+                if 0 <= token < len(vocabulary.tokens):  # others stand for images
+                    chain.accept(token, generated=False)
+            self._charge()
+        return chain
+
+    def pick(self, logits: Any, width: int) -> None:
+        """Add a token to the record, or end the text."""
+        chain, record = self.chain, self.record
+        assert chain is not None
+        self._since = thread_time()  # the wait for the device is not this request's doing
+        generation, token = chain._generation(), chain.sample(logits, accept=False)
+        offer = generation.offer
+        assert offer is not None and token < width
+        if offer.overruled is not None or offer.terminal_state != generation.terminal_states[-1]:
+            record.offers[len(record.tokens)] = offer
+        chain.accept(token)
+        if token not in chain._environment.end_ids:
+            record.tokens.append(token)
+        self._seconds_left = min(self._seconds_left + _SECONDS_PER_TOKEN, _MOST_SECONDS)
+        if chain.finish_reason is not None or len(record.tokens) == self.params.max_tokens:
+            self._finish(chain)
+
+    def _finish(self, chain: SamplerChain) -> None:
+        is_plain = chain.finish_reason == "stop" and not self.record.has_foreign_token
+        end = self._owner.vocabulary.eos_ids[0] if is_plain else self._mark
+        self.chain, self.ending = None, (len(self.record.tokens), end)
+
+
+def _ticket_of(params: Any) -> Ticket | None:
+    given = params.extra_args.get(TICKET_KEY)
+    is_whole = isinstance(given, list) and [*map(type, given)] == [int] * len(Ticket._fields)
+    return Ticket(*given) if is_whole else None
+
+
+class Sequences:
+    """The requests with a preset, by their slot in vLLM's batch."""
+
+    def __init__(self, vocabulary: Vocabulary, context_size: int, limits: Limits) -> None:
+        self.vocabulary, self.context_size = vocabulary, context_size
+        # The front end has let the preset through, perhaps with warmer caches than these.
+        self.limits = replace(limits, max_compile_steps=2 * limits.max_compile_steps)
+        self.mark = mark_of(SamplerConfig(), vocabulary)
+        self.slots: dict[int, _Sequence] = {}
+        self._slot_of: dict[_Key, int] = {}
+        self._unfinished: dict[_Key, _Record] = {}  # of requests with no slot, oldest first
+        self._finished: dict[_Key, _Record] = {}
+
+    def add(self, slot: int, params: Any) -> bool:
+        """Give a slot to a request, and say whether it has a preset."""
+        self._vacate(slot)
+        if not is_ours(params):
+            return False
+        record = _Record()
+        if (key := _key_of(params)) is not None:
+            if key in self._slot_of:  # vLLM does not tell us when a request leaves
+                self._vacate(self._slot_of[key])
+            record = self._unfinished.pop(key, self._finished.pop(key, record))
+            self._slot_of[key] = slot
+        self.slots[slot] = _Sequence(params, record, self)
+        return True
+
+    def _vacate(self, slot: int) -> None:
+        sequence = self.slots.pop(slot, None)
+        if sequence is None or (key := _key_of(sequence.params)) is None:
+            return
+        del self._slot_of[key]
+        is_over = sequence.ending is not None
+        records, most = (self._finished, _MOST_FINISHED) if is_over else (self._unfinished, _MOST_UNFINISHED)
+        records[key] = sequence.record
+        if len(records) > most:
+            del records[next(iter(records))]
+
+    def pick(self, logits: Any, rows: Iterable[Row], history: Callable[[int, int], list[int]]) -> list[int]:
+        """The token to force in each row of `logits`, or `UNTOUCHED`.
+
+        `history(slot, length)` gives the first tokens of a slot, prompt included.
+        """
+        picks, batch = [UNTOUCHED] * len(logits), Batch(logits)
+        waiting: dict[int, list[Row]] = {}
+        for row in rows:
+            waiting.setdefault(row.slot, []).append(row)
+        due, offset = [own[0] for own in waiting.values()], 0
+        while due:
+            self._pick_together(due, batch, picks, history, logits.shape[1])
+            offset += 1
+            # After a draft that is not our pick, vLLM drops the rest.
+            drafts = (waiting[row.slot][offset] for row in due if offset < len(waiting[row.slot]))
+            due = [row for row in drafts if row.last == picks[row.at - 1]]
+        return picks
+
+    def _pick_together(
+        self,
+        rows: list[Row],
+        batch: Batch,
+        picks: list[int],
+        history: Callable[[int, int], list[int]],
+        width: int,
+    ) -> None:
+        for row in rows:
+            if (sequence := self.slots[row.slot]).end_at(row.generated) is None:
+                with sequence.guarded():
+                    sequence.follow(row, partial(history, row.slot, row.prompt_length + row.generated))
+                    if sequence.chain is not None:
+                        batch.expect(row.at, sequence.chain)
+        for row in rows:
+            if (sequence := self.slots[row.slot]).chain is not None:
+                with sequence.guarded():
+                    sequence.pick(batch.row(row.at), width)
+            end = sequence.end_at(row.generated)
+            picks[row.at] = sequence.record.tokens[row.generated] if end is None else end
+
+
+def _key_of(params: Any) -> _Key | None:
+    ticket = _ticket_of(params)
+    return None if ticket is None else (ticket.number, params.seed)

@@ -1,0 +1,181 @@
+"""`sample_batch`: a token for each row of a batch, each from its own chain.
+
+On the host, each chain reads its row in place. On a device, the masks and a top-k run there for all the rows
+at once, and one transfer brings each row's leading tokens, under 1% of them, with their ids. The chains then
+pick from those (`steps/device_view.py`).
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nobody_sampler.errors import ConfigError, LimitError, LogitsError, SamplerError
+from nobody_sampler.masking.masks import Ids, TokenMask, TrialMask
+from nobody_sampler.masking.matching import quick_mask
+from nobody_sampler.sampling.chain import SamplerChain
+from nobody_sampler.sampling.generation import Generation
+from nobody_sampler.steps import TopK
+from nobody_sampler.steps.candidates import LARGEST, Listed
+from nobody_sampler.steps.device_view import DeviceRow, Head
+from nobody_sampler.steps.model import shown
+from nobody_sampler.steps.weights import Floats
+
+_LEADING = 512  # tokens of each row, unless a top-k wants more
+_SPARE = 128  # beyond a top-k, for ties and for the tokens that a penalty pushes down
+_SHARE = 104  # never more than one token in so many, so that logits and ids together stay under 2%
+_MOST_IDS = 2**24  # that a float32 holds exactly
+
+
+def sample_batch(chains: Iterable[SamplerChain], logits: Any, accept: bool = True) -> list[int]:
+    """The token that each chain picks from its row of `logits`, as its `sample` would.
+
+    `logits` is a NumPy array or a torch tensor on any device, with a row for each chain, and is never
+    changed. If a row raises, no chain has accepted anything.
+    """
+    chains = _checked(chains, logits, accept)
+    batch, tokens, index = Batch(logits), [], 0
+    try:
+        if batch.is_remote:
+            for index, chain in enumerate(chains):
+                batch.expect(index, chain)
+        for index, chain in enumerate(chains):
+            tokens.append(chain.sample(batch.row(index), accept=False))
+    except SamplerError as error:
+        raise error.within(f"row {index}") from None
+    if accept:
+        for chain, token in zip(chains, tokens, strict=True):
+            chain.accept(token)
+    return tokens
+
+
+def _checked(chains: Any, logits: Any, accept: bool) -> list[SamplerChain]:
+    listed = list(chains) if isinstance(chains, Iterable) else None
+    if listed is None or not all(isinstance(chain, SamplerChain) for chain in listed):
+        remedy = "Give one config.compile(vocabulary) for each row."
+        raise ConfigError(f"{shown(chains)} is not a list of chains.", place="chains", remedy=remedy)
+    if accept and len(set(map(id, listed))) < len(listed):
+        remedy = "Give each row its own, as from chain.fork(stream=row)."
+        raise ConfigError("One chain stands in two rows.", place="chains", remedy=remedy)
+    if isinstance(logits, list | tuple):
+        shape, fits = f"{len(logits):,} row(s)", len(logits) == len(listed)
+    else:
+        sizes = tuple(getattr(logits, "shape", ()))
+        shape, fits = f"the shape {sizes}", len(sizes) == 2 and sizes[0] == len(listed)
+    if not fits:
+        raise LogitsError(
+            f"The logits have {shape}, and there are {len(listed):,} chain(s).",
+            place="logits",
+            remedy="Pass one row for each chain. Of a model's output, that is logits[:, -1].",
+        )
+    return listed
+
+
+class _Need(NamedTuple):
+    """What a chain's next pick is likely to ask of its row."""
+
+    size: int
+    mask: TokenMask | None
+    leading: int
+
+
+class Batch:
+    """Rows of logits, to be given to chains. The rows that it is told to `expect` come over together."""
+
+    def __init__(self, logits: Any) -> None:
+        self.is_remote = False
+        if hasattr(logits, "detach"):  # so that torch is never imported here
+            logits = logits.detach()
+            is_plain = logits.is_floating_point() and logits.element_size() <= 4
+            self.is_remote = not logits.is_cpu and is_plain and 0 < logits.shape[1] <= _MOST_IDS
+            if logits.is_cpu and is_plain and logits.element_size() == 4:
+                logits = logits.numpy()
+        self._logits = logits
+        self._expected: dict[int, _Need] = {}
+        self._brought: dict[int, DeviceRow] = {}
+
+    def expect(self, index: int, chain: SamplerChain) -> None:
+        """Note that `chain`, as it is now, will pick from this row."""
+        if self.is_remote:
+            generation, width = chain._generation(), self._logits.shape[1]
+            cuts = (part.top_k + _SPARE for part in generation.parts if isinstance(part, TopK))
+            size = min(len(chain._environment.vocabulary or ()) or width, width)
+            self._expected[index] = _Need(size, _next_mask(generation), max(next(cuts, 0), _LEADING))
+
+    def row(self, index: int) -> Any:
+        """What to give to the chain's `sample`."""
+        if not self.is_remote:
+            return self._logits[index]
+        logits = self._logits
+        for size in {need.size for need in self._expected.values()}:
+            needs = {at: need for at, need in self._expected.items() if need.size == size}
+            for (at, need), head in zip(needs.items(), _heads(logits, needs, size), strict=True):
+                fetches = partial(_fetched, logits, at, size), partial(_head_under, logits, at, need)
+                self._brought[at] = DeviceRow(logits.shape[1], size, head, *fetches)
+        self._expected.clear()
+        return self._brought[index]
+
+
+def _next_mask(generation: Generation) -> TokenMask | None:
+    """The mask of the next pick, unless it is slow to work out; then the pick tries the leading tokens."""
+    constrained = generation.constrained
+    if constrained is None:
+        return None
+    constrained.check_not_over()
+    last = constrained.overruled.get(constrained.length - 1)
+    try:
+        mask = None if last and constrained.length < last.hard_until else quick_mask(constrained.matcher)
+    except LimitError:
+        return None
+    return None if isinstance(mask, TrialMask) else mask
+
+
+def _heads(logits: Any, needs: dict[int, _Need], size: int) -> Iterator[Head | None]:
+    """The head of each of these rows, in one transfer."""
+    count = min(max(need.leading for need in needs.values()), max(size // _SHARE, 64), size)
+    masks = [need.mask for need in needs.values()]
+    rows = logits[:, :size] if list(needs) == list(range(len(logits))) else logits[list(needs), :size]
+    highest = rows.amax(1, keepdim=True)  # of the barred tokens too, as it shows NaN and +inf
+    if any(mask is not None for mask in masks):
+        rows = rows.masked_fill(_barred(masks, rows), -math.inf)
+    values, ids = rows.topk(count, sorted=False)
+    ids, order = ids.sort()
+    columns = (highest, values.gather(1, order), ids)
+    table = sys.modules["torch"].cat([each.float() for each in columns], 1).cpu().numpy()
+    all_logits, all_ids = table[:, 1 : count + 1].astype(np.float64), table[:, count + 1 :].astype(np.intp)
+    for at, (mask, lowest) in enumerate(zip(masks, all_logits.min(1).tolist(), strict=True)):
+        tokens = Listed(all_ids[at], all_logits[at])
+        tokens = tokens.reaching(-LARGEST) if lowest == -math.inf else tokens
+        is_usable = math.isfinite(table.item(at, 0))
+        yield Head(mask, tokens, lowest if count < size else -math.inf) if is_usable else None
+
+
+def _head_under(logits: Any, index: int, need: _Need, mask: TokenMask | None) -> Head | None:
+    return next(_heads(logits, {index: need._replace(mask=mask)}, need.size))
+
+
+def _barred(masks: list[TokenMask | None], rows: Any) -> Any:
+    """A flag for each logit of `rows`, on their device. Each distinct mask is sent once, packed."""
+    torch, size = sys.modules["torch"], rows.shape[1]
+    distinct = {mask: at for at, mask in enumerate(dict.fromkeys(masks))}
+    packed = np.zeros((len(distinct), (size + 7) // 8), np.uint8)
+    for mask, at in distinct.items():
+        if mask is None:
+            packed[at] = 255
+        else:
+            given = mask.words.view(np.uint8)[: packed.shape[1]]
+            packed[at, : len(given)] = given
+    sent = torch.from_numpy(packed).to(rows.device)[[distinct[mask] for mask in masks]]
+    bits = sent.new_tensor([1 << bit for bit in range(8)])
+    return (sent[:, :, None] & bits == 0).flatten(1)[:, :size]
+
+
+def _fetched(logits: Any, index: int, size: int, ids: Ids | None) -> Floats:
+    row = logits[index, :size]
+    wanted = row if ids is None else row[sys.modules["torch"].tensor(ids, device=row.device)]
+    return np.ascontiguousarray(wanted.cpu().float().numpy())

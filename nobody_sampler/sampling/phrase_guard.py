@@ -1,0 +1,205 @@
+"""One sequence's way past its banned phrases: what has been read after each token, and which tokens hit."""
+
+from __future__ import annotations
+
+import copy
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
+from operator import itemgetter
+from typing import NamedTuple, Self
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from nobody_sampler.steps.phrases import (
+    BLANK,
+    BanPhrases,
+    PhraseFinder,
+    Reading,
+    finder_of,
+    is_idle,
+    is_letter,
+)
+from nobody_sampler.steps.pick import Environment
+from nobody_sampler.vocabulary import Vocabulary
+from nobody_sampler.vocabulary.vocabulary import derived
+
+Readings = tuple[Reading, ...]  # one for each way in which the guard reads the text
+Ending = tuple[int, ...]
+
+_SHORT_TOKENS = 400
+
+
+class Place(NamedTuple):
+    """The text up to a token. Under a constraint, `ending` finishes it without a phrase, if one is known."""
+
+    token: int
+    readings: Readings
+    ending: Ending | None = None
+
+
+class TokenKinds:
+    """What the bans need to know of a vocabulary.
+
+    Attributes:
+        word_breaks: added to the logits, it drops the tokens that are sure to end a word.
+        short: the tokens from which a way round a phrase is put together, letters first.
+    """
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        texts = vocabulary.texts
+        # An underscore may join two words, and a backslash may spell a letter.
+        breaks = {bytes([byte]) for byte in range(128) if not is_letter(chr(byte))} - {b"_", b"\\"}
+        self.word_breaks = np.where([text[:1] in breaks for text in texts], -np.inf, 0).astype(np.float32)
+        lengths = np.fromiter(map(len, texts), np.intp, len(texts))
+        by_length = lengths.argsort(kind="stable")[np.count_nonzero(lengths == 0) :][:_SHORT_TOKENS].tolist()
+        self.short: list[int] = sorted(by_length, key=lambda t: (len(texts[t]), not texts[t].islower()))
+
+
+def _sorted_tokens(vocabulary: Vocabulary) -> tuple[list[bytes], list[int]]:
+    order = sorted(range(len(vocabulary)), key=vocabulary.texts.__getitem__)
+    return [vocabulary.texts[token] for token in order], order
+
+
+def _holders(vocabulary: Vocabulary) -> WeakKeyDictionary[PhraseFinder, dict[tuple[bool, bool], list[int]]]:
+    """For a list of phrases, the tokens that hold one all by themselves."""
+    return WeakKeyDictionary()
+
+
+@lru_cache(maxsize=512)
+def _phrases_in(
+    finder: PhraseFinder, reading: Reading, text: bytes, is_last: bool, is_json: bool
+) -> list[str]:
+    return finder.read(reading, text, is_last, is_json)[1]
+
+
+class PhraseGuard:
+    """Under a constraint it also reads the text as JSON would, so that an escape hides no phrase.
+
+    Args:
+        spelled: the special tokens that a constraint makes part of the text; `None` without a constraint.
+    """
+
+    def __init__(
+        self, steps: Sequence[BanPhrases], environment: Environment, spelled: Collection[int] | None
+    ) -> None:
+        assert environment.vocabulary is not None
+        finders = [finder_of(step.phrases, step.case_sensitive) for step in steps]
+        escapes = (False,) if spelled is None else (False, True)
+        self._ways = [(finder, is_json) for finder in finders for is_json in escapes]
+        self.vocabulary, self.end_ids = environment.vocabulary, environment.end_ids
+        self._spelled = spelled or ()
+        self._stoppers: dict[tuple[str, ...], list[int]] = {}
+        self.blank: Readings = (BLANK,) * len(self._ways)
+        self.places = [Place(-1, self.blank)]
+        self.checked: tuple[Place, Place] | None = None  # the last pick, after the place where it was judged
+
+    def text_of(self, token: int) -> bytes:
+        texts = self.vocabulary.tokens if token in self._spelled else self.vocabulary.texts
+        return texts[token] if token < len(texts) else b""
+
+    def joined(self, tokens: Iterable[int]) -> bytes:
+        return b"".join(map(self.text_of, tokens))
+
+    def read(self, readings: Readings, text: bytes, is_last: bool = False) -> tuple[Readings, list[str]]:
+        """The readings after more text, and the phrases that it completes."""
+        if len(readings) == 1:
+            reading, found = self._ways[0][0].read(readings[0], text, is_last, False)
+            return (reading,), found
+        after, found = [], []
+        for (finder, is_json), reading in zip(self._ways, readings, strict=False):
+            reading, phrases = finder.read(reading, text, is_last, is_json)
+            after.append(reading)
+            found += phrases
+        return tuple(after), found
+
+    def phrases_in(self, readings: Readings, tokens: Ending, is_last: bool) -> list[str]:
+        """The phrases that these tokens complete. The same ending is asked about at many places."""
+        readings, found = self.read(readings, self.joined(tokens[:1]))
+        rest = self.joined(tokens[1:])
+        for (finder, is_json), reading in zip(self._ways, readings, strict=False):
+            found += _phrases_in(finder, reading, rest, is_last, is_json)
+        return found
+
+    def ends_badly(self, readings: Readings) -> bool:
+        """Would the text hold a phrase if it ended here?"""
+        for at, (finder, is_json) in enumerate(self._ways):
+            if finder.would_end_on_phrase(readings[at], is_json):
+                return True
+        return False
+
+    def completing(self, is_last: bool) -> Iterator[int]:
+        """Every text token that would complete a phrase now, some of them twice."""
+        readings = self.places[-1].readings
+        for finder, is_json in self._ways:
+            for token in (*self._holding(finder, is_last, is_json), *self._spelled):
+                if self.read(readings, self.text_of(token), is_last)[1]:
+                    yield token
+        for (finder, is_json), reading in zip(self._ways, readings, strict=False):
+            yield from self._continuing(finder, reading, is_last, is_json)
+
+    def _holding(self, finder: PhraseFinder, is_last: bool, is_json: bool) -> list[int]:
+        known = derived(self.vocabulary, _holders).setdefault(finder, {})
+        if (is_last, is_json) not in known:
+            known[is_last, is_json] = [
+                token
+                for token, text in enumerate(self.vocabulary.texts)
+                if (not is_json or b"\\" in text) and finder.read(BLANK, text, is_last, is_json)[1]
+            ]
+        return known[is_last, is_json]
+
+    def _continuing(
+        self, finder: PhraseFinder, start: Reading, is_last: bool, is_json: bool
+    ) -> Iterator[int]:
+        """Walk down the sorted tokens for as long as the text before them still makes a difference."""
+        texts, tokens = derived(self.vocabulary, _sorted_tokens)
+        stack = [(0, len(texts), 0, start, BLANK)]
+        while stack:
+            low, high, depth, reading, alone = stack.pop()
+            if reading == alone or is_idle(reading):
+                continue
+            while low < high and len(texts[low]) == depth:
+                if is_last and finder.read(reading, b"", True, is_json)[1]:
+                    yield tokens[low]
+                low += 1
+            while low < high:
+                prefix = texts[low][: depth + 1]
+                end = bisect_right(texts, prefix, low, high, key=itemgetter(slice(depth + 1)))
+                after, found = finder.read(reading, prefix[-1:], False, is_json)
+                if found:
+                    yield from tokens[low:end]
+                else:
+                    stack.append(
+                        (low, end, depth + 1, after, finder.read(alone, prefix[-1:], False, is_json)[0])
+                    )
+                low = end
+
+    def stoppers(self, stop_strings: tuple[str, ...]) -> list[int]:
+        """The tokens that may complete a stop string."""
+        if stop_strings not in self._stoppers:
+            stops = tuple(stop.encode() for stop in stop_strings)
+            ends = tuple(stop[at:] for stop in stops for at in range(1, len(stop)))
+            self._stoppers[stop_strings] = [
+                token
+                for token, text in enumerate(self.vocabulary.tokens)
+                if text.startswith(ends) or any(stop in text for stop in stops)
+            ]
+        return self._stoppers[stop_strings]
+
+    def push(self, token: int) -> None:
+        here, checked = self.places[-1], self.checked
+        if checked is not None and checked[0] is here and checked[1].token == token:
+            self.places.append(checked[1])
+        else:
+            ending = here.ending[1:] if here.ending and here.ending[0] == token else None
+            self.places.append(Place(token, self.read(here.readings, self.text_of(token))[0], ending))
+
+    def keep(self, count: int) -> None:
+        """Take back all but the first `count` tokens."""
+        del self.places[count + 1 :]
+
+    def fork(self) -> Self:
+        twin = copy.copy(self)
+        twin.places = self.places.copy()
+        return twin

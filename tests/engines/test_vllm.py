@@ -1,0 +1,274 @@
+"""The real `vllm serve` on SmolLM2, asked through the `openai` client.
+
+One server runs them all, at its most awkward: async scheduling, speculation, prompts in chunks, and so little
+cache that requests are preempted.
+"""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import jsonschema
+import openai
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from nobody_sampler import JsonSchema, Regex, SamplerConfig, Token, ToolCalls, build_sampler
+from nobody_sampler.runtimes.transformers import generate_kwargs
+from nobody_sampler.runtimes.vllm import request_fields
+from tests.engines.servers import VLLM_ON_THE_CPU, check_the_manual, get, model_folder, serving
+
+CONTEXT = 256
+SPECULATION = {"method": "ngram_gpu", "num_speculative_tokens": 2, "prompt_lookup_max": 2}
+OPTIONS = {
+    "logits-processors": "nobody_sampler.runtimes.vllm:Sampler",
+    "served-model-name": "smollm2",
+    "worker-cls": "tests.engines.vllm_worker.Worker",
+    "dtype": "float32",
+    "compilation-config": json.dumps({"custom_ops": ["none"]}),
+    "kernel-config": json.dumps({"enable_jit_warmup": False}),
+    "speculative-config": json.dumps(SPECULATION),
+    "max-model-len": CONTEXT,
+    "max-num-seqs": 16,
+    "max-num-batched-tokens": 64,
+    "block-size": 32,
+    "kv-cache-memory-bytes": 2**26,
+    "num-gpu-blocks-override": 16,
+    "tool-call-parser": "hermes",
+}
+SYSTEM = {"role": "system", "content": "Be brief."}
+STORY, ADA = "Tell me a story.", "Ada Lovelace is 36. Write her as JSON."
+PERSON = {
+    "type": "object",
+    "properties": {"name": {"type": "string", "maxLength": 20}, "age": {"type": "integer"}},
+    "required": ["name", "age"],
+    "additionalProperties": False,
+}
+SUMMARY = {
+    "type": "object",
+    "properties": {"story": {"type": "string"}, "tags": {"type": "array", "items": {"type": "string"}}},
+    "required": ["story", "tags"],
+}
+
+
+TOOLS = [
+    {"type": "function", "function": {"name": "add_person", "parameters": PERSON}},
+    {"type": "function", "function": {"name": "save", "parameters": SUMMARY}},
+]
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    options = [f"--{name}={value}" for name, value in OPTIONS.items()]
+    flags = ["--enforce-eager", "--enable-auto-tool-choice"]
+    log = tmp_path_factory.mktemp("vllm") / "log"
+    with serving(
+        ["-m", "tests.engines.vllm_serve", "serve", model_folder(), *options, *flags], VLLM_ON_THE_CPU, log
+    ) as url:
+        yield url
+    assert "A request was cut off" not in log.read_text().replace("A request was cut off: at bad_words", "")
+
+
+@pytest.fixture(scope="module")
+def client(url):
+    return openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, timeout=1200)
+
+
+def messages(prompt):
+    return [SYSTEM, {"role": "user", "content": prompt}]
+
+
+def ask(client, config, prompt=ADA, **fields):
+    """`fields` go into the body as they are, and a string in place of a config is sent as it is."""
+    given = {"extra_body": {"vllm_xargs": {"nobody_sampler": config}}}
+    given = given if isinstance(config, str) else request_fields(config) if config else {"extra_body": {}}
+    given["extra_body"] |= {"return_token_ids": True, **fields}
+    return client.chat.completions.create(model="smollm2", messages=messages(prompt), **given)
+
+
+@cache
+def transformers_model():
+    folder = model_folder()
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), AutoTokenizer.from_pretrained(
+        folder
+    )
+
+
+def adapter(config, prompt=ADA, **options):
+    """Each row's text tokens and answer, from the transformers adapter."""
+    model, tokenizer = transformers_model()
+    inputs = tokenizer.apply_chat_template(messages(prompt), add_generation_prompt=True, return_tensors="pt")
+    arguments = generate_kwargs(config, model, tokenizer)
+    output = model.generate(**inputs, **arguments | options)
+    rows = output[:, inputs["input_ids"].shape[1] :].tolist()
+    tokens = [[token for token in row if token != tokenizer.eos_token_id] for row in rows]
+    return list(zip(tokens, arguments.answers(output), strict=True))
+
+
+def check_same(choice, tokens, answer):
+    assert (choice.token_ids[:-1] if choice.finish_reason != "length" else choice.token_ids) == tokens
+    assert choice.message.content == answer.text
+    is_changed = isinstance(choice.stop_reason, int)
+    assert ("closed" if is_changed else choice.finish_reason) == answer.finish_reason
+
+
+def preset(name, **fields):
+    return SamplerConfig.load(name).replace(**fields)
+
+
+def mixed_requests():
+    """Configs with their prompts, and a check of each text that shares no code with us."""
+    person, summary = JsonSchema(PERSON), JsonSchema(SUMMARY)
+    mirostat, xtc = build_sampler().mirostat_v2(3), build_sampler().dry().xtc(0.5).min_p(0.05).dist()
+
+    def valid(schema):
+        return lambda text: jsonschema.validate(json.loads(text), schema) is None
+
+    def calls_a_tool(text):
+        schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in TOOLS}
+        turn = re.fullmatch(r"(?s)\s*(?:<think>.*</think>\s*)?<tool_call>(.*)</tool_call>\s*", text)
+        call = json.loads(turn[1])
+        return jsonschema.validate(call["arguments"], schemas[call["name"]]) is None
+
+    def free(text):
+        return len(text) > 20
+
+    for seed, name in enumerate(["chat", "creative", "dry", "llama3", "greedy", "deepseek_r1"]):
+        yield preset(name, constraint=person, max_tokens=10 + 4 * seed, seed=seed), ADA, valid(PERSON)
+        yield preset(name, constraint=summary, max_tokens=22 - 2 * seed, seed=seed), STORY, valid(SUMMARY)
+    for seed in range(2):
+        yield mirostat.replace(constraint=summary, max_tokens=30, seed=seed), STORY, valid(SUMMARY)
+        yield mirostat.replace(max_tokens=30, seed=seed), STORY, free
+    yield xtc.replace(max_tokens=20), STORY, free
+    yield build_sampler().top_k(20).adaptive_p(0.4).replace(max_tokens=20), STORY, free
+    for name, choice, budget in ("greedy", "required", 44), ("chat", "save", 40), ("dry", "add_person", 38):
+        calls = ToolCalls(TOOLS, "hermes", choice=choice, parallel=False)
+        yield preset(name, constraint=calls, max_tokens=budget), ADA, calls_a_tool
+    banning = build_sampler().ban_phrases(["a time", "the"]).max_tokens(12).greedy()
+    yield banning, STORY, lambda text: not re.search(r"\b(a time|the)\b", text, re.IGNORECASE)
+    pattern = r"(ha ){6}[a-z]+!"
+    yield preset("chat", constraint=Regex(pattern), max_tokens=12), STORY, re.compile(pattern).fullmatch
+    yield preset("json", max_tokens=16), ADA, valid({"type": "object"})
+    named = Token("<|im_start|>") + Regex("[a-z]{3}")
+    yield (
+        preset("greedy", constraint=named, max_tokens=8),
+        ADA,
+        re.compile(r"<\|im_start\|>[a-z]{3}").fullmatch,
+    )
+
+
+BAD_REQUESTS = [
+    ("chta", {}, "Did you mean 'chat'"),
+    ('{"steps": [{"top_k": -1}]}', {}, r"steps\[0\]"),
+    ('{"extends": "presets/chat.yaml"}', {}, "extends"),
+    ('{"constraint": {"regex": "(a)\\\\1"}}', {}, "backreference"),
+    ('{"constraint": {"regex": "[a-z]{900}"}}', {}, "the model's context"),
+    ('{"steps": [{"logit_bias": {"999999": 1}}]}', {}, "outside the vocabulary"),
+    (preset("greedy", constraint=JsonSchema(PERSON)), {"max_tokens": 4}, "Raise max_tokens"),
+    ("json", {"stop": ["}"]}, "could break the preset's constraint"),
+    ("json", {"min_tokens": 9}, "min_tokens"),
+    ("json", {"ignore_eos": True}, "ignore_eos"),
+    ("json", {"response_format": {"type": "json_object"}}, "structured_outputs"),
+]
+
+
+def counter(url, name):
+    return float(re.search(rf"^vllm:{name}_total\S* (\S+)", get(f"{url}/metrics"), re.MULTILINE)[1])
+
+
+def test_a_mixed_load_gives_the_adapters_tokens_while_bad_requests_get_400(client, url):
+    requests = list(mixed_requests())
+    assert len(requests) >= 24
+    with ThreadPoolExecutor(len(requests) + len(BAD_REQUESTS)) as pool:
+        replies = [pool.submit(ask, client, config, prompt) for config, prompt, _ in requests]
+        refusals = [pool.submit(ask, client, config, **fields) for config, fields, _ in BAD_REQUESTS]
+        expected = [adapter(config, prompt)[0] for config, prompt, _ in requests]
+    for refusal, (_, _, message) in zip(refusals, BAD_REQUESTS, strict=True):
+        assert isinstance(refusal.exception(), openai.BadRequestError), message
+        assert re.search(message, refusal.exception().body["message"])
+    for reply, (_, _, is_valid), (tokens, answer) in zip(replies, requests, expected, strict=True):
+        check_same(reply.result().choices[0], tokens, answer)
+        assert is_valid(answer.text)
+    assert {answer.finish_reason for _, answer in expected} == {"stop", "closed", "length"}
+    assert counter(url, "num_preemptions") > 0
+    assert 0 < counter(url, "spec_decode_num_accepted_tokens") < counter(url, "spec_decode_num_draft_tokens")
+
+
+def test_the_manuals_examples(url):
+    check_the_manual("vLLM", url)
+
+
+def test_each_choice_has_its_own_stream(client):
+    config = preset("creative", max_tokens=8, seed=5)
+    for fields, seed in ({}, 5), ({"seed": 77}, 77):
+        choices = ask(client, config, STORY, n=2, **fields).choices
+        expected = adapter(config.replace(seed=seed), STORY, num_return_sequences=2)
+        for choice, (tokens, answer) in zip(choices, expected, strict=True):
+            check_same(choice, tokens, answer)
+        assert choices[0].token_ids != choices[1].token_ids
+
+
+def test_a_stream_tells_of_a_change_in_its_last_chunk(client):
+    config = preset("greedy", constraint=JsonSchema(SUMMARY))
+    stream = client.chat.completions.create(
+        model="smollm2", messages=messages(STORY), stream=True, max_tokens=12, **request_fields(config)
+    )
+    chunks = [chunk.choices[0] for chunk in stream]
+    jsonschema.validate(json.loads("".join(chunk.delta.content or "" for chunk in chunks)), SUMMARY)
+    assert isinstance(chunks[-1].stop_reason, int)
+
+
+def test_a_stream_gets_its_refusal_as_an_event(client):
+    with pytest.raises(openai.APIError, match="Did you mean 'chat'"):
+        fields = {"stream": True, "extra_body": {"vllm_xargs": {"nobody_sampler": "chta"}}}
+        list(client.chat.completions.create(model="smollm2", messages=messages(STORY), **fields))
+
+
+def test_an_endpoint_that_could_not_tell_of_a_change_is_refused(client):
+    fields = request_fields("json")
+    with pytest.raises(openai.BadRequestError, match="a changed answer from a plain one"):
+        client.responses.create(model="smollm2", input=ADA, max_output_tokens=16, **fields)
+    body = {"model": "smollm2", "messages": messages(ADA)[1:], "max_tokens": 16, **fields["extra_body"]}
+    with pytest.raises(openai.BadRequestError, match="a changed answer from a plain one"):
+        client.post("/messages", body=body, cast_to=object)
+    choice = client.completions.create(model="smollm2", prompt=ADA, max_tokens=3, **fields).choices[0]
+    assert isinstance(json.loads(choice.text), dict) and choice.stop_reason
+
+
+def test_vllms_tool_parser_reads_our_calls(client):
+    calls = ToolCalls(TOOLS, "hermes", choice="add_person", parallel=False)
+    choice = ask(client, preset("greedy", constraint=calls, max_tokens=38), tools=calls.tools).choices[0]
+    (call,) = choice.message.tool_calls
+    assert (call.function.name, choice.finish_reason) == ("add_person", "tool_calls")
+    jsonschema.validate(json.loads(call.function.arguments), PERSON)
+    assert isinstance(choice.stop_reason, int)
+
+
+def test_the_end_of_the_context_is_a_budget(client):
+    config = preset("greedy", constraint=JsonSchema(SUMMARY))
+    reply = ask(client, config, "word " * (CONTEXT - 34) + STORY)
+    jsonschema.validate(json.loads(reply.choices[0].message.content), SUMMARY)
+    assert isinstance(reply.choices[0].stop_reason, int)
+    assert CONTEXT - 16 < reply.usage.prompt_tokens < reply.usage.total_tokens <= CONTEXT
+
+
+def test_a_presets_stop_string_ends_the_text(client):
+    config = preset("greedy", max_tokens=12, stop_strings=("e, ", " a "))
+    choice, ((_, answer),) = ask(client, config, STORY).choices[0], adapter(config, STORY)
+    assert (choice.message.content, choice.finish_reason) == answer == (answer.text, "stop")
+    assert choice.stop_reason in config.stop_strings
+
+
+def test_an_error_in_the_worker_ends_one_request_and_a_plain_one_is_untouched(client):
+    config = (
+        build_sampler()
+        .top_k(1)
+        .bad_words([[token] for token in adapter(preset("greedy", max_tokens=1))[0][0]])
+    )
+    with ThreadPoolExecutor(2) as pool:
+        failed = pool.submit(ask, client, config.greedy())
+        plain = pool.submit(ask, client, None, temperature=0, max_tokens=6)
+    assert isinstance(failed.result().choices[0].stop_reason, int)
+    check_same(plain.result().choices[0], *adapter(preset("greedy", max_tokens=6))[0])
