@@ -9,20 +9,12 @@ from time import perf_counter
 
 import numpy as np
 
+from benchmarks.chains import CHAINS
 from benchmarks.llama3 import llama3_encoding, llama3_end_ids
 from benchmarks.logits import zipf_logits
-from nobody_sampler import Concat, FreeText, JsonSchema, Vocabulary, build_sampler
+from nobody_sampler import Concat, FreeText, JsonSchema, Vocabulary
 
 ROUNDS = 45
-CHAINS = {
-    "top-k 40, top-p 0.95, min-p 0.05, temperature 0.8": (
-        lambda sampler: sampler.top_k(40).top_p(0.95).min_p(0.05).temperature(0.8).dist()
-    ),
-    "greedy": lambda sampler: sampler.greedy(),
-    "min-p 0.05": lambda sampler: sampler.min_p(0.05).dist(),
-    "top-p 0.95": lambda sampler: sampler.top_p(0.95).dist(),
-    "temperature 0.8": lambda sampler: sampler.temperature(0.8).dist(),
-}
 REPORT = Concat(FreeText(excluding=["```"]), "```json\n", JsonSchema({"type": "object"}), "\n```")
 
 
@@ -52,9 +44,9 @@ def free_text(vocabulary):
     rows = prose_logits(vocabulary)
     print("| µs for a pick | No constraint | `FreeText()` | Ratio | Prose before JSON | Ratio |")
     print("|---|--:|--:|--:|--:|--:|")
-    for name, finished in CHAINS.items():
-        samplers = [build_sampler(), build_sampler().constrain(FreeText()), build_sampler().constrain(REPORT)]
-        plain, *others = time_picks([finished(sampler).compile(vocabulary) for sampler in samplers], rows)
+    for name, (config, _) in CHAINS.items():
+        chains = [config.replace(constraint=each).compile(vocabulary) for each in (None, FreeText(), REPORT)]
+        plain, *others = time_picks(chains, rows)
         print(f"| {name} | {plain:.0f} |", *(f"{time:.0f} | {time / plain:.2f} |" for time in others))
 
 

@@ -73,9 +73,14 @@ STRADDLING = [
 ]
 
 
-def straddling_vocabulary(**options):
-    tokens = [bytes([byte]) for byte in range(256)] + STRADDLING
+def bytes_and(*pieces, **options):
+    """A vocabulary in which each byte is its own id. The pieces follow, and the end token is last."""
+    tokens = [*(bytes([byte]) for byte in range(256)), *pieces]
     return Vocabulary([*tokens, b"<end>"], eos_ids=[len(tokens)], **options)
+
+
+def straddling_vocabulary(**options):
+    return bytes_and(*STRADDLING, **options)
 
 
 def assert_mask_agrees_with_accept(matcher, vocabulary, tokens=None):

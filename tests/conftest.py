@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.llama3 import llama3_encoding, llama3_end_ids
+from benchmarks.walks import bytes_and
 from nobody_sampler.vocabulary import Vocabulary
 
 NEEDS_TORCH = re.compile(r"ModuleNotFoundError: No module named '(torch|transformers)'")
@@ -53,7 +54,7 @@ def data_dir():
 
 @pytest.fixture(scope="session")
 def byte_vocabulary():
-    return Vocabulary([bytes([byte]) for byte in range(256)] + [b"<end>"], eos_ids=[256])
+    return bytes_and()
 
 
 @pytest.fixture(scope="session")

@@ -48,6 +48,13 @@ def record_inputs(model):
     return seen
 
 
+def record_evaluations(llm):
+    """The number of tokens in each pass that a `Llama` makes from now on."""
+    sizes, evaluate = [], llm.eval
+    llm.eval = lambda tokens: (sizes.append(len(tokens)), evaluate(tokens))
+    return sizes
+
+
 def templated(messages):
     return tokenizer().apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
 

@@ -8,7 +8,7 @@ import transformers
 from nobody_sampler import Chat, ContextFullError, build_sampler
 from nobody_sampler.chat.transformers_cache import TransformersCache
 from nobody_sampler.runtimes.llama_cache import LlamaCache
-from tests.chat.helpers import chat_with, record_inputs, templated, user
+from tests.chat.helpers import chat_with, record_evaluations, record_inputs, templated, user
 from tests.runtimes.models import every_gguf_logit, load_gguf, tiny_llama, tokenizer
 from tests.vocabulary.gguf_files import write_random_model
 
@@ -113,11 +113,9 @@ def test_llama_cpp_gives_the_logits_of_an_uncached_pass(tmp_path, architecture):
 
 
 @pytest.mark.runtimes
-def test_a_recurrent_gguf_model_runs_each_token_once(tmp_path, monkeypatch):
-    llm, evaluated = load_gguf(write_random_model(tmp_path / "m.gguf", architecture="mamba")), []
-    monkeypatch.setattr(
-        llm, "eval", lambda tokens, run=llm.eval: (evaluated.append(len(tokens)), run(tokens))
-    )
+def test_a_recurrent_gguf_model_runs_each_token_once(tmp_path):
+    llm = load_gguf(write_random_model(tmp_path / "m.gguf", architecture="mamba"))
+    evaluated = record_evaluations(llm)
     Chat.from_llama(llm, build_sampler().ignore_eos().max_tokens(5).build()).ask("Hi").completed()
     assert evaluated[1:] == [1] * 4
 

@@ -7,7 +7,7 @@ from nobody_sampler import Chat, ConfigError, build_sampler
 from nobody_sampler.chat import passes
 from nobody_sampler.chat.transformers_cache import TransformersCache
 from nobody_sampler.sampling.drafting import Guess
-from tests.chat.helpers import chat_with, record_inputs, templated, user
+from tests.chat.helpers import chat_with, record_evaluations, record_inputs, templated, user
 from tests.chat.test_caches import KINDS, PROMPT, tiny
 from tests.runtimes.models import PERSON, load_gguf, smollm2, smollm2_gguf, tiny_llama
 from tests.vocabulary.gguf_files import write_random_model
@@ -77,11 +77,9 @@ def test_the_room_for_a_draft_never_has_the_prompt_run_again(kind):
 
 
 @pytest.mark.runtimes
-def test_a_recurrent_gguf_model_gets_no_drafts(tmp_path, monkeypatch):
-    llm, evaluated = load_gguf(write_random_model(tmp_path / "m.gguf", architecture="mamba")), []
-    monkeypatch.setattr(
-        llm, "eval", lambda tokens, run=llm.eval: (evaluated.append(len(tokens)), run(tokens))
-    )
+def test_a_recurrent_gguf_model_gets_no_drafts(tmp_path):
+    llm = load_gguf(write_random_model(tmp_path / "m.gguf", architecture="mamba"))
+    evaluated = record_evaluations(llm)
     reply = Chat.from_llama(llm, REPEATING.build(), drafts=True).ask("Hi")
     reply.completed()
     assert evaluated[1:] == [1] * (len(reply.token_ids) - 1)

@@ -9,7 +9,7 @@ import torch
 
 from nobody_sampler import Chat, ContextFullError, JsonSchema, build_sampler
 from nobody_sampler.errors import ConfigError
-from tests.chat.helpers import chat_with, templated, user
+from tests.chat.helpers import Script, chat_with, templated, user
 from tests.chat.test_caches import tiny
 from tests.runtimes.models import PERSON, every_gguf_logit, load_gguf, smollm2, tiny_llama, tokenizer
 from tests.vocabulary.gguf_files import write_random_model
@@ -102,14 +102,8 @@ def test_bad_labels():
 def scripted(text, constraint):
     """A reply that is this text, a character or so at a time."""
     tokens = [token for character in text for token in tokenizer().encode(character)] + [2]
-
-    class Script:
-        name, priority = "script", 2
-
-        def process(self, context):
-            context.logits[tokens[context.step]] += 1000
-
-    return chat_with(tiny_llama(), build_sampler().step(Script()).constrain(constraint).greedy()).ask("Hi")
+    config = build_sampler().step(Script(tokens)).constrain(constraint).greedy()
+    return chat_with(tiny_llama(), config).ask("Hi")
 
 
 def is_start_of(part, whole):

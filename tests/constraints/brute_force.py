@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from nobody_sampler import Vocabulary
+from benchmarks.walks import bytes_and
 
 
 def all_texts(alphabet, longest):
@@ -14,8 +14,7 @@ def straddling_vocabulary(alphabet, random):
     text = "".join(random.choices(alphabet, k=200)).encode()
     starts = random.sample(range(len(text) - 5), 40)
     pieces = sorted({text[start : start + random.randint(2, 5)] for start in starts})
-    tokens = [bytes([byte]) for byte in range(256)] + pieces
-    return Vocabulary([*tokens, b"<end>"], eos_ids=[len(tokens)])
+    return bytes_and(*pieces)
 
 
 def check_masks(constraint, vocabulary, alphabet, accepts, known, random, steps=5):

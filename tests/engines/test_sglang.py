@@ -13,6 +13,7 @@ import torch
 
 import tests.engines.sglang_serve  # noqa: F401 - lets SGLang be imported
 from nobody_sampler import ConfigError, Grammar, Limits
+from tests.constraints.json_schema.shorthand import record
 from tests.engines.servers import check_on_loopback, check_the_manual, model_folder, serving
 
 check_on_loopback()
@@ -32,25 +33,16 @@ OPTIONS = {
 }
 
 
-def closed(**properties):
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": [*properties],
-        "additionalProperties": False,
-    }
-
-
 REFUSED_BY_DEFAULT = [
-    closed(tags={"type": "array", "items": {"enum": ["a", "b", "c"]}, "minItems": 3, "uniqueItems": True}),
-    closed(age={"type": "integer", "multipleOf": 7, "minimum": 30, "maximum": 60}),
-    closed(name={"type": "string", "pattern": "^[A-Z][a-z]+$", "minLength": 5, "maxLength": 8}),
-    closed(name={"enum": ["Ada", "Bo"], "not": {"const": "Ada"}}),
+    record(tags={"type": "array", "items": {"enum": ["a", "b", "c"]}, "minItems": 3, "uniqueItems": True}),
+    record(age={"type": "integer", "multipleOf": 7, "minimum": 30, "maximum": 60}),
+    record(name={"type": "string", "pattern": "^[A-Z][a-z]+$", "minLength": 5, "maxLength": 8}),
+    record(name={"enum": ["Ada", "Bo"], "not": {"const": "Ada"}}),
 ]
 # Each with a text that is not valid, and that the default backend lets through.
 WRONG_BY_DEFAULT = [
-    (closed(age={"oneOf": [{"enum": [36, 37]}, {"enum": [36, 38]}]}), '{"age": 36}'),
-    (closed(name={"type": "string", "enum": ["Ada", "Lovelace"], "minLength": 4}), '{"name": "Ada"}'),
+    (record(age={"oneOf": [{"enum": [36, 37]}, {"enum": [36, 38]}]}), '{"age": 36}'),
+    (record(name={"type": "string", "enum": ["Ada", "Lovelace"], "minLength": 4}), '{"name": "Ada"}'),
 ]
 
 

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from benchmarks.oracle import assert_valid, validator_for
-from benchmarks.walks import straddling_vocabulary
-from nobody_sampler import Choice, ConfigError, ConstraintError, JsonSchema, Regex, Vocabulary
+from benchmarks.walks import bytes_and, straddling_vocabulary
+from nobody_sampler import Choice, ConfigError, ConstraintError, JsonSchema, Regex
 from tests.constraints.json_schema.random_schemas import random_schema
 
 VOCABULARY = straddling_vocabulary()
@@ -51,7 +51,7 @@ def test_random_schemas_finish_within_any_budget_that_is_accepted():
 
 
 def test_the_least_budget_counts_tokens_and_not_bytes():
-    vocabulary = Vocabulary([*(bytes([byte]) for byte in range(256)), b"international", b"<end>"], [257])
+    vocabulary = bytes_and(b"international")
     compiled = Choice(["abc", "international"]).compile(vocabulary)
     assert least_budget(compiled) == 1
     assert compiled.matcher(max_tokens=1).closing_token() == 256

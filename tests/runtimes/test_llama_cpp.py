@@ -11,6 +11,7 @@ import pytest
 from nobody_sampler import Chat, ContextFullError, SamplerConfig, Vocabulary, build_sampler
 from nobody_sampler.errors import BudgetWarning, ConfigError
 from nobody_sampler.runtimes.llama_cpp import create_chat_completion, create_completion
+from tests.chat.helpers import Script, record_evaluations
 from tests.runtimes.models import PERSON, every_gguf_logit, load_gguf, plain_loop
 from tests.vocabulary.gguf_files import write_random_model
 
@@ -114,13 +115,8 @@ def test_stops(llm):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_stop_string_may_spell_a_special_token(llm, stream):
-    class Scripted:
-        name, priority = "scripted", 2
-
-        def process(self, context):
-            context.logits[[265, 1, 262, 263][context.step]] += 1000  # ab <s> yes no
-
-    config = build_sampler().step(Scripted()).max_tokens(4).stop(strings=["b<s>yes"]).greedy()
+    script = Script([265, 1, 262, 263])  # ab <s> yes no
+    config = build_sampler().step(script).max_tokens(4).stop(strings=["b<s>yes"]).greedy()
     assert completion(config, llm, stream=stream) == ("a", "stop")
 
 
@@ -187,9 +183,8 @@ def test_the_files_suppressed_tokens_are_never_picked(tmp_path):
     assert completion(config, llm)[0] == Chat.from_llama(llm, config).ask("Hi").completed() == "yesyes"
 
 
-def test_chat_is_the_plain_loop_and_reuses_the_cache(path, llm, monkeypatch):
-    evaluated, evaluate = [], llm.eval
-    monkeypatch.setattr(llm, "eval", lambda tokens: (evaluated.append(len(tokens)), evaluate(tokens)))
+def test_chat_is_the_plain_loop_and_reuses_the_cache(path, llm):
+    evaluated = record_evaluations(llm)
     chat, vocabulary = Chat.from_llama(llm, SCHEMA), Vocabulary.from_gguf(path)
     template = "<s>[user]{}</s>[assistant]"
     question = "a long first question " * 3

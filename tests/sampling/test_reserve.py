@@ -6,11 +6,12 @@ import random
 import jsonschema
 import pytest
 
-from benchmarks.walks import straddling_vocabulary
-from nobody_sampler import ConfigError, Grammar, JsonSchema, Limits, Regex, Vocabulary, build_sampler
+from benchmarks.walks import bytes_and, straddling_vocabulary
+from nobody_sampler import ConfigError, Grammar, JsonSchema, Limits, Regex, build_sampler
+from tests.constraints.json_schema.shorthand import array, record
 from tests.sampling.scripted import continuation, logits_for, run, run_json
 
-BYTES = Vocabulary([*(bytes([byte]) for byte in range(256)), b"<end>"], [256])
+BYTES = bytes_and()
 WORDS = [
     "the",
     "harbour",
@@ -28,15 +29,6 @@ WORDS = [
 ]
 STORY = " ".join(WORDS * 40)
 TEXT, INTEGER = {"type": "string"}, {"type": "integer"}
-
-
-def record(optional=(), **fields):
-    required = [name for name in fields if name not in optional]
-    return {"type": "object", "properties": fields, "required": required, "additionalProperties": False}
-
-
-def array(items, **more):
-    return {"type": "array", "items": items, **more}
 
 
 @pytest.fixture(params=["bytes", "smollm2"])

@@ -5,7 +5,8 @@ from random import Random
 import numpy as np
 import pytest
 
-from nobody_sampler import ConfigError, ConstraintError, SamplerConfig, Vocabulary, build_sampler
+from benchmarks.walks import bytes_and
+from nobody_sampler import ConfigError, ConstraintError, SamplerConfig, build_sampler
 from nobody_sampler.constraints.rules.tracing import spans
 from tests.constraints.brute_force import all_texts, check_masks, mutated
 from tests.constraints.composites.random_composites import ALPHABET, random_composite
@@ -19,8 +20,7 @@ def vocabulary_for(texts, random):
     data = "".join(texts).encode() + ALPHABET.encode()
     starts = [random.randrange(len(data) - 2) for _ in range(25)]
     pieces = sorted({data[start : start + random.randint(2, 5)] for start in starts})
-    tokens = [bytes([byte]) for byte in range(256)] + pieces
-    return Vocabulary([*tokens, b"<end>"], eos_ids=[len(tokens)])
+    return bytes_and(*pieces)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

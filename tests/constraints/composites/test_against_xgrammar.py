@@ -9,6 +9,7 @@ from random import Random
 
 import pytest
 
+from benchmarks.walks import bytes_and
 from nobody_sampler import UnsupportedError, Vocabulary, structural_tag
 
 pytestmark = pytest.mark.runtimes
@@ -147,7 +148,7 @@ def test_the_tags_that_xgrammar_makes_for_models_are_read_or_refused_by_style():
 
     parameters = {"type": "object", "properties": {"a": {"const": 1}}, "required": ["a"]}
     tools = [{"type": "function", "function": {"name": name, "parameters": parameters}} for name in "fg"]
-    vocabulary, read = Vocabulary([*(bytes([byte]) for byte in range(256)), b"<end>"], [256]), 0
+    vocabulary, read = bytes_and(), 0
     for model, choice in product(_structural_tag_registry, ["auto", "required"]):
         tag = get_model_structural_tag(model, tools=tools, tool_choice=choice)
         try:

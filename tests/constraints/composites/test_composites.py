@@ -12,6 +12,7 @@ import jsonschema
 import pytest
 from pydantic import BaseModel
 
+from benchmarks.walks import bytes_and
 from nobody_sampler import (
     AnyOf,
     Choice,
@@ -28,7 +29,6 @@ from nobody_sampler import (
     Repeat,
     SamplerConfig,
     Token,
-    Vocabulary,
     build_sampler,
     structural_tag,
 )
@@ -179,7 +179,7 @@ def test_the_parts_of_a_preset_share_one_allowance_of_work():
 
 
 def test_a_parts_masks_serve_every_composite_that_holds_an_equal_one(monkeypatch):
-    vocabulary = Vocabulary([*(bytes([byte]) for byte in range(256)), b'{"', b'":"', b"<end>"], [258])
+    vocabulary = bytes_and(b'{"', b'":"')
     splits, split = [], Splitter.split
     monkeypatch.setattr(Splitter, "split", lambda *arguments: splits.append(1) or split(*arguments))
 

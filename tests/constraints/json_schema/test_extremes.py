@@ -6,6 +6,7 @@ import random
 import pytest
 
 from nobody_sampler import ConfigError, ConstraintError, JsonSchema, LimitError, Limits
+from tests.constraints.json_schema.shorthand import unique
 from tests.masking.test_budget import VOCABULARY, least_budget, spend_it
 
 INTEGER = {"type": "integer"}
@@ -15,10 +16,6 @@ def nested(wrap, depth, innermost):
     for _ in range(depth):
         innermost = wrap(innermost)
     return innermost
-
-
-def unique(items, **more):
-    return {"type": "array", "uniqueItems": True, "items": items, **more}
 
 
 @pytest.mark.parametrize(

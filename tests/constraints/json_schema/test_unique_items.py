@@ -2,18 +2,18 @@
 
 import itertools
 import json
-import os
 import random
 
 import numpy as np
 import pytest
 
 from benchmarks.oracle import assert_valid, validator_for
-from benchmarks.walks import STRADDLING, assert_mask_agrees_with_accept, straddling_vocabulary
+from benchmarks.walks import STRADDLING, assert_mask_agrees_with_accept, bytes_and, straddling_vocabulary
 from nobody_sampler import ConstraintError, JsonSchema, Limits, UnsupportedError, Vocabulary, build_sampler
 from tests.constraints.json_schema.random_schemas import PATTERNS, random_schema, random_value
+from tests.constraints.json_schema.shorthand import record, unique
 
-SEEDS = range(int(os.environ.get("NOBODY_SAMPLER_SEEDS", 16)))
+SEEDS = range(16)
 INTEGER, NUMBER, STRING = {"type": "integer"}, {"type": "number"}, {"type": "string"}
 PIECES = [bytes([byte]) for byte in b'[]{},:"01abnul'] + [t for t in STRADDLING if b"\\" not in t]
 PIECES += [b"0},", b'1,"b":1}', b"]],[", b'"a"]', b"null]", b'"},{"a":', b"[[", b"[0", b"],[]", b"}]"]
@@ -21,15 +21,7 @@ SMALL = Vocabulary(
     [*dict.fromkeys(PIECES), *(bytes([b]) for b in range(256) if bytes([b]) not in PIECES)], []
 )
 STRADDLED = straddling_vocabulary()
-BYTES = Vocabulary([*(bytes([byte]) for byte in range(256)), b"<end>"], eos_ids=[256])
-
-
-def unique(items, **more):
-    return {"type": "array", "uniqueItems": True, "items": items, **more}
-
-
-def record(**fields):
-    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+BYTES = bytes_and()
 
 
 def finite(rng, depth):

@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 
-from nobody_sampler import Vocabulary, build_sampler
+from benchmarks.walks import bytes_and
+from nobody_sampler import build_sampler
 
 from .writers import special_tokens
 
@@ -30,11 +31,9 @@ _PIECES = [
 
 def vocabulary_for(family, special=True):
     """Every byte, some pieces that reach over a boundary, the family's tags, and last the end token."""
-    texts = [*(bytes([byte]) for byte in range(256)), *(piece.encode() for piece in _PIECES)]
-    tags = [tag.encode() for tag in special_tokens(family)]
-    end = len(texts) + len(tags)
-    special_ids = range(len(texts), end) if special else ()
-    return Vocabulary([*texts, *tags, b"<end>"], eos_ids=[end], special_ids=special_ids)
+    tags, first_tag = special_tokens(family), 256 + len(_PIECES)
+    special_ids = range(first_tag, first_tag + len(tags)) if special else ()
+    return bytes_and(*map(str.encode, [*_PIECES, *tags]), special_ids=special_ids)
 
 
 def spelled(vocabulary, tokens):

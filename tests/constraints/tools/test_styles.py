@@ -1,6 +1,5 @@
 """Every style means what JSON Schema says, as the `jsonschema` package judges it."""
 
-import os
 from random import Random
 
 import pytest
@@ -12,7 +11,7 @@ from ..json_schema.random_schemas import PATTERNS, random_schema, random_value
 from .models import at_random, encoded, vocabulary_for
 from .writers import ONE_OF_EACH_STYLE, WRITERS, pairs, read_by_python, same, written
 
-ROUNDS = int(os.environ.get("TOOL_ROUNDS", "12"))
+ROUNDS = 12
 EVERYTHING = {
     "text": " a 'b' \"c\" \\ <b> & é 🌵\n\tz ",
     "digits": "12",
