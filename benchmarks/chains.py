@@ -22,21 +22,12 @@ import numpy as np
 import torch
 import transformers
 
+from benchmarks.chain_cases import CHAINS, TOP_K_CHAIN
 from benchmarks.llama3 import llama3_encoding, llama3_end_ids
 from benchmarks.logits import smollm2_logits, zipf_logits
-from nobody_sampler.config import build_sampler
 from nobody_sampler.vocabulary import Vocabulary
 
 ROUNDS = 7
-TOP_K_CHAIN = "top-k 40, top-p 0.95, min-p 0.05, temperature 0.8"
-CHAINS = {  # with the most that ours ÷ llama.cpp's should be
-    TOP_K_CHAIN: (build_sampler().top_k(40).top_p(0.95).min_p(0.05).temperature(0.8).dist(), 1.0),
-    "greedy": (build_sampler().greedy(), 0.3),
-    "min-p 0.05": (build_sampler().min_p(0.05).dist(), 0.4),
-    "top-p 0.95": (build_sampler().top_p(0.95).dist(), 0.25),
-    "temperature 0.8": (build_sampler().temperature(0.8).dist(), 0.25),
-    "mirostat 2": (build_sampler().mirostat_v2(), 0.1),
-}
 LLAMA_STEPS = {
     "top_k": lambda step: llama_cpp.llama_sampler_init_top_k(step.top_k),
     "top_p": lambda step: llama_cpp.llama_sampler_init_top_p(step.top_p, step.min_keep),

@@ -9,7 +9,7 @@ from time import perf_counter
 
 import numpy as np
 
-from benchmarks.chains import CHAINS
+from benchmarks.chain_cases import CHAINS
 from benchmarks.llama3 import llama3_encoding, llama3_end_ids
 from benchmarks.logits import zipf_logits
 from nobody_sampler import Concat, FreeText, JsonSchema, Vocabulary
