@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
 from nobody_sampler.caches import PROCESS, Ceiling, intern
-from nobody_sampler.constraints.captures import captured, names_in, touched
+from nobody_sampler.constraints.captures import Capture, Embedded, group_of, labels_in, names_in
 from nobody_sampler.constraints.compiled import CompiledConstraint
-from nobody_sampler.constraints.rules.expressions import Expression, Regular, Rule, Series
+from nobody_sampler.constraints.parts import Part, listed, touched
+from nobody_sampler.constraints.rules.expressions import Expression, Marked, Regular, Rule, Series
 from nobody_sampler.constraints.rules.nodes import Layout
 from nobody_sampler.constraints.rules.tracing import Span, spans
 from nobody_sampler.constraints.sharing import shared_fragment
@@ -84,7 +85,10 @@ class Constraint(ABC):
             whole = answer = shared_fragment(self, key, size, self._build)
             if (marker := self.after) is not None:
                 whole = shared_fragment(
-                    self, (key, marker), size, lambda: Layout(Rule(_behind(marker, answer))).fragment()
+                    self,
+                    (key, marker),
+                    size,
+                    lambda: Layout(Rule(Series([_reasoning(marker), answer]))).fragment(),
                 )
         return answer, whole
 
@@ -236,12 +240,58 @@ class Constraint(ABC):
     def captures(self, text: str) -> dict[str, list[Any]]:
         """For each name in the constraint, the values of the parts of a text that have it, in order."""
         self._check_readable(text)
-        answer = self._answer_in(text)
-        return captured(self._traced, self._spans(self._traced, answer), answer)
+        values: dict[str, list[Any]] = {name: [] for name in names_in(self._traced)}
+        if not values:
+            self._check_match(self._answer_in(text))
+            return values
+        for part in self.parts(text).walk():
+            if part.name in values:
+                values[part.name].append(part.read(text[part.start : part.end]))
+        return values
+
+    def parts(self, text: str) -> Part:
+        """The tree of the parts of a whole text that matches: its reasoning, named parts and values."""
+        return self._whole_part(text, 0, len(text))
+
+    @property
+    def has_values(self) -> bool:
+        """True if it is or holds a JSON schema or tools, so that its parts may be values."""
+        return self.kind in ("json_schema", "tool_calls") or any(inner.has_values for inner in self._inner())
+
+    def _inner(self) -> Iterable[Constraint]:
+        """The constraints that stand directly in it."""
+        embedded = (label.constraint for label in labels_in(self._traced) if isinstance(label, Embedded))
+        return [each for each in embedded if each is not None and each is not self]
+
+    def _whole_part(self, text: str, start: int, end: int) -> Part:
+        """The tree for `text[start:end]`, with the reasoning in front of `after`."""
+        if self.after is None:
+            return self._part(text, start, end)
+        middle = end - len(self._answer_in(text[start:end]))
+        return Part(
+            "group", start, end, "", [_reasoning_part(text, start, middle), self._part(text, middle, end)]
+        )
+
+    def _part(self, text: str, start: int, end: int) -> Part:
+        """The tree for `text[start:end]`, which is an answer that matches."""
+        return Part("text", start, end)
+
+    def _traced_part(self, text: str, start: int, end: int) -> Part:
+        """`_part` for a constraint whose `_trace` marks the parts."""
+        if not self.has_values and not any(
+            isinstance(label, Capture) or label == _REASONING for label in labels_in(self._traced)
+        ):
+            return Part("text", start, end)
+        if not self._can_read_text():
+            names = names_in(self._traced)  # with no spelling for a token, any of them may be anywhere
+            return Part(
+                "group", start, end, between=lambda whole, _: [*(whole.absent("", n) for n in names), whole]
+            )
+        return group_of(self._spans(self._traced, text[start:end], choices=True), text, start, end)
 
     def _trace(self) -> Expression:
-        """The text behind `after` as an expression in which the named parts are `Marked`."""
-        return self._answer
+        """The text behind `after` as an expression in which the parts are `Marked`."""
+        return Marked(self._answer, Embedded(self._part, self))
 
     @cached_property
     def _traced(self) -> Expression:
@@ -249,10 +299,12 @@ class Constraint(ABC):
             return self._trace()
 
     def _traced_whole(self) -> Expression:
-        return self._traced if self.after is None else _behind(self.after, self._traced)
+        if self.after is None:
+            return self._traced
+        return Series([Marked(_reasoning(self.after), _REASONING), self._traced])
 
-    def _spans(self, expression: Expression, answer: str) -> list[Span]:
-        found = spans(expression, answer, self.limits)
+    def _spans(self, expression: Expression, answer: str, choices: bool = False) -> list[Span]:
+        found = spans(expression, answer, self.limits, choices=choices)
         if found is None:
             self._check_match(answer)
         assert found is not None
@@ -260,20 +312,25 @@ class Constraint(ABC):
 
     def _altered(self, answer: str, decisions: Sequence[Decision]) -> list[str]:
         """Name the values of a whole answer in which the budget made these decisions, one or more."""
-        names, offsets = names_in(self._traced), sorted({decision.offset for decision in decisions})
-        found = spans(self._traced, answer, self.limits, offsets) if names and self._can_read_text() else None
-        return [*names, ""] if found is None else touched(found, offsets)
+        return listed(touched(self._part(answer, 0, len(answer)), decisions))
 
     def compile(self, vocabulary: Vocabulary) -> CompiledConstraint:
         """Bind it to a vocabulary. Doing so again is free, and shares the masks found so far."""
         return CompiledConstraint(self, vocabulary)
 
 
-def _behind(marker: str, answer: Expression) -> Expression:
-    """`after=`: free text up to the marker, a little whitespace, and the answer."""
+def _reasoning_part(text: str, start: int, end: int) -> Part:
+    return Part("reasoning", start, end)
+
+
+_REASONING = Embedded(_reasoning_part)
+
+
+def _reasoning(marker: str) -> Expression:
+    """What `after=` puts in front of the answer: free text up to the marker, and a little whitespace."""
     free = Layout(Rule(intern(UntilMarker, marker.encode(), 0))).fragment()
     gap = Regular(repeat(chars(CharSet.of(_GAP_CHARACTERS)), 0, _LONGEST_GAP))
-    return Series([free, gap, answer])
+    return Series([free, gap])
 
 
 def checked_text(text: str, place: str) -> str:

@@ -1,13 +1,22 @@
-"""What the spans of a text say about its named parts: their values, and which of them a choice touched."""
+"""The tree of parts of a constraint that is an expression, such as a composite or a grammar.
+
+Two kinds of mark in the expression become parts: a `Capture` names a group, and an `Embedded` constraint
+reports its own members. A group also knows where its own expression had a choice.
+"""
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
+from nobody_sampler.masking.matching import Decision
+
+from .parts import CONTAINERS, Part
 from .rules.expressions import Either, Expression, Loop, Marked, Rule, parts_of
 from .rules.tracing import Span
+
+_Choices = dict[int, list[Expression]]  # by offset
 
 
 class Capture(NamedTuple):
@@ -17,61 +26,63 @@ class Capture(NamedTuple):
     value: Callable[[str], Any]
 
 
-def _capture_of(part: Expression) -> Capture | None:
-    return part.label if isinstance(part, Marked) and isinstance(part.label, Capture) else None
+class Embedded(NamedTuple):
+    """The label of a stretch that `part(text, start, end)` reads: a whole constraint, or reasoning."""
+
+    part: Callable[[str, int, int], Part]
+    constraint: Any = None
 
 
-def names_in(expression: Expression) -> list[str]:
-    """Every name that it can reach, in the order in which they are written."""
-    names: dict[str, None] = {}
+def labels_in(expression: Expression) -> Iterator[object]:
+    """The label of every mark that it can reach, in the order in which they are written."""
     pending, seen = [expression], set()
     while pending:
         if (part := pending.pop()) not in seen:
             seen.add(part)
-            if capture := _capture_of(part):
-                names[capture.name] = None
+            if isinstance(part, Marked):
+                yield part.label
             pending += [part.body] if isinstance(part, Rule) else reversed(parts_of(part))
-    return list(names)
 
 
-def _in_order(spans: list[Span]) -> Iterator[tuple[Span, bool]]:
-    """Each span before those inside it, and whether it is inside a named one."""
-    pending = [(span, False) for span in reversed(spans)]
+def names_in(expression: Expression) -> list[str]:
+    return list(dict.fromkeys(label.name for label in labels_in(expression) if isinstance(label, Capture)))
+
+
+def group_of(spans: list[Span], text: str, start: int, end: int) -> Part:
+    """The tree for the spans of `text[start:end]`, which were found with their choices."""
+    choices: _Choices = {}
+    root = Part("group", start, end, between=partial(_between, choices))
+    pending = [(span, root, choices) for span in reversed(spans)]
     while pending:
-        span, is_inside = pending.pop()
-        yield span, is_inside
-        is_inside = is_inside or _capture_of(span.part) is not None
-        pending += [(inner, is_inside) for inner in reversed(span.inner)]
+        span, group, choices = pending.pop()
+        first, last = start + span.start, start + span.end
+        if not isinstance(span.part, Marked):
+            choices.setdefault(first, []).append(span.part)
+        elif isinstance(label := span.part.label, Embedded):
+            part = group.add(label.part(text, first, last))
+            part.may_go_on = any(inner.start == span.end for inner in span.inner)
+            continue
+        elif isinstance(label, Capture):
+            choices = {}
+            between = partial(_between, choices)
+            group = group.add(Part("group", first, last, name=label.name, read=label.value, between=between))
+        pending += [(inner, group, choices) for inner in reversed(span.inner)]
+    return root
 
 
-def captured(expression: Expression, spans: list[Span], text: str) -> dict[str, list[Any]]:
-    values: dict[str, list[Any]] = {name: [] for name in names_in(expression)}
-    for span, _ in _in_order(spans):
-        if capture := _capture_of(span.part):
-            values[capture.name].append(capture.value(text[span.start : span.end]))
-    return values
-
-
-def touched(spans: list[Span], offsets: Sequence[int]) -> list[str]:
-    """The names that choices at these ascending offsets bear on, and "" if they bear on anything else.
-
-    A choice at the end of a part may have cut it short. One between parts may have left some out.
-    """
-    names: dict[str, None] = {}
-    inside: set[int] = set()
-    explained: set[int] = set()
-    choices: dict[Expression, list[int]] = {}
-    for span, is_inside in _in_order(spans):
-        if capture := _capture_of(span.part):
-            if within := offsets[bisect_left(offsets, span.start) : bisect_right(offsets, span.end)]:
-                names[capture.name] = None
-                explained.update(within)
-                inside.update(offset for offset in within if offset < span.end)
-        elif not is_inside and not isinstance(span.part, Marked):
-            choices.setdefault(span.part, []).append(span.start)
-    is_rest_touched = not explained.issuperset(offsets)
-    for choice, where in choices.items():
-        options = names_in(choice) if isinstance(choice, Either | Loop) else []
-        names |= dict.fromkeys(options)
-        is_rest_touched |= not options or (isinstance(choice, Either) and not inside.issuperset(where))
-    return [*names, *[""] * is_rest_touched]
+def _between(choices: _Choices, group: Part, decision: Decision) -> Iterator[Part]:
+    """A decision at the end of a part may have cut it short. One between parts may have left some out."""
+    offset = decision.offset
+    around, here = group.touching(offset), choices.get(offset, [])
+    is_inside = any(part.holds(offset) for part in around)
+    if group.name is not None:
+        is_closed = offset == group.end and any(part.kind in CONTAINERS for part in around)
+        yield from [group] * bool(here or not (is_inside or is_closed))
+        return
+    is_explained = is_inside or any(part.name is not None for part in around)
+    for choice in here:
+        names = names_in(choice) if isinstance(choice, Either | Loop) else []
+        yield from (group.absent(name=name) for name in names)
+        is_named = any(part.name is not None and part.holds(offset) for part in around)
+        is_explained = is_explained and bool(names) and (is_named or isinstance(choice, Loop))
+    yield from [group] * (not is_explained)

@@ -25,8 +25,8 @@ from .rules.expressions import Either, Expression, Loop, Marked, Regular, Rule, 
 from .rules.folding import fold
 from .rules.nodes import Layout
 
-Part = Constraint | str
-_Expressed = Callable[[Part], Expression]
+Piece = Constraint | str
+_Expressed = Callable[[Piece], Expression]
 
 _LEVELS = 2  # what a composite adds to the nesting of a preset: a mapping, and a list in it
 _STEPS_PER_TEXT = 20
@@ -37,26 +37,26 @@ class Composite(Constraint):
     """A constraint with parts. A subclass says how they are put together."""
 
     def __init__(
-        self, parts: Sequence[Part], after: str | None, limits: Limits, absorbs: bool = False
+        self, parts: Sequence[Piece], after: str | None, limits: Limits, absorbs: bool = False
     ) -> None:
         """With `absorbs`, a part of the same kind gives up its own parts, so that a chain does not nest."""
         inner = [part for part in parts if isinstance(part, Constraint)]
         if limits is DEFAULT_LIMITS:
             limits = next((part.limits for part in inner if part.limits != limits), limits)
-        flat: list[Part] = []
+        flat: list[Piece] = []
         self._depth, self._steps, self._bytes = _LEVELS, STEPS_PER_CONSTRAINT, 0
         for part in parts:
             if isinstance(part, str):
                 flat.append(part)
                 self._add(0, _STEPS_PER_TEXT, len(part.encode()))
             elif absorbs and isinstance(part, type(self)) and part.after is None:
-                flat += part._parts
+                flat += part._pieces
                 self._add(part._depth - _LEVELS, part._steps - STEPS_PER_CONSTRAINT, part._bytes)
             else:
                 flat.append(part)
                 self._add(*_extent(part))
                 part._both_fragments()  # now, so that building never recurses
-        self._parts: tuple[Part, ...] = tuple(flat)
+        self._pieces: tuple[Piece, ...] = tuple(flat)
         limits.check_nesting(self._depth + 1, self.kind)
         if self._bytes > limits.max_source_bytes:
             raise limits.exceeded("max_source_bytes", "Together the parts are too long", self.kind)
@@ -83,12 +83,14 @@ class Composite(Constraint):
     def _trace(self) -> Expression:
         return self._arranged(lambda part: _text(part) if isinstance(part, str) else part._traced_whole())
 
+    _part = Constraint._traced_part
+
     def _arguments(self) -> tuple[Any, ...]:
         """The constructor's positional arguments."""
-        return self._parts
+        return self._pieces
 
     def _source(self) -> Any:
-        return [_data(part) for part in self._parts]
+        return [_data(part) for part in self._pieces]
 
     @cached_property
     def _identity(self) -> tuple[str, str, str]:
@@ -110,12 +112,12 @@ class Composite(Constraint):
 
     def _places(self) -> Sequence[str]:
         """Where each part stands in a preset."""
-        return [f"{self.kind}[{index}]" for index in range(len(self._parts))]
+        return [f"{self.kind}[{index}]" for index in range(len(self._pieces))]
 
     def warnings(self) -> list[ConstraintError]:
         """Those of its parts."""
         places: dict[Constraint, str] = {}
-        for part, place in zip(self._parts, self._places(), strict=True):
+        for part, place in zip(self._pieces, self._places(), strict=True):
             if isinstance(part, Constraint):
                 places.setdefault(part, place)
         return [warning.within(place) for part, place in places.items() for warning in part.warnings()]
@@ -135,11 +137,11 @@ def _text(part: str) -> Regular:
     return Regular(literal(part))
 
 
-def _data(part: Part) -> Any:
+def _data(part: Piece) -> Any:
     return part if isinstance(part, str) else part.to_dict()
 
 
-def _checked(part: object, place: str) -> Part:
+def _checked(part: object, place: str) -> Piece:
     if isinstance(part, Constraint):
         return part
     if isinstance(part, str):
@@ -152,7 +154,7 @@ def _checked(part: object, place: str) -> Part:
     raise ConstraintError(f"{part!r:.60} cannot be a part.", place=place, remedy=remedy)
 
 
-def _parsed(part: Part, text: str) -> Any:
+def _parsed(part: Piece, text: str) -> Any:
     return text if isinstance(part, str) else part.parse(text)
 
 
@@ -164,12 +166,12 @@ class Concat(Composite):
 
     kind = "concat"
 
-    def __init__(self, *parts: Part, after: str | None = None, limits: Limits = DEFAULT_LIMITS) -> None:
+    def __init__(self, *parts: Piece, after: str | None = None, limits: Limits = DEFAULT_LIMITS) -> None:
         checked = [_checked(part, f"concat[{index}]") for index, part in enumerate(parts)]
         super().__init__(checked, after, limits, absorbs=True)
 
     def _arranged(self, expressed: _Expressed) -> Expression:
-        return Series(list(map(expressed, self._parts)))
+        return Series(list(map(expressed, self._pieces)))
 
 
 class AnyOf(Composite):
@@ -180,7 +182,7 @@ class AnyOf(Composite):
 
     kind = "any_of"
 
-    def __init__(self, *parts: Part, after: str | None = None, limits: Limits = DEFAULT_LIMITS) -> None:
+    def __init__(self, *parts: Piece, after: str | None = None, limits: Limits = DEFAULT_LIMITS) -> None:
         if not parts:
             raise ConstraintError(
                 "There is nothing to choose from.", place="any_of", remedy="Give it a part."
@@ -189,10 +191,10 @@ class AnyOf(Composite):
         super().__init__(checked, after, limits, absorbs=True)
 
     def _arranged(self, expressed: _Expressed) -> Expression:
-        return Either(list(map(expressed, self._parts)))
+        return Either(list(map(expressed, self._pieces)))
 
     def _value_of(self, answer: str) -> Any:
-        for part in self._parts:
+        for part in self._pieces:
             if part == answer if isinstance(part, str) else part._can_read_text() and part.matches(answer):
                 return _parsed(part, answer)
         return super()._value_of(answer)
@@ -205,10 +207,10 @@ class Repeat(Composite):
 
     def __init__(
         self,
-        part: Part,
+        part: Piece,
         min: int = 0,
         max: int | None = None,
-        separator: Part = "",
+        separator: Piece = "",
         *,
         after: str | None = None,
         limits: Limits = DEFAULT_LIMITS,
@@ -227,21 +229,21 @@ class Repeat(Composite):
         super().__init__([_checked(part, "repeat"), between], after, limits)
 
     def _arranged(self, expressed: _Expressed) -> Expression:
-        part, separator = self._parts
+        part, separator = self._pieces
         return separated(expressed(part), expressed(separator) if separator else None, self._low, self._high)
 
     def _arguments(self) -> tuple[Any, ...]:
-        return self._parts[:1]
+        return self._pieces[:1]
 
     def _options(self) -> dict[str, Any]:
-        options = {"min": self._low or None, "max": self._high, "separator": self._parts[1] or None}
+        options = {"min": self._low or None, "max": self._high, "separator": self._pieces[1] or None}
         return {name: value for name, value in options.items() if value is not None}
 
     def _source(self) -> Any:
-        return _data(self._parts[0])
+        return _data(self._pieces[0])
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | ({"separator": _data(self._parts[1])} if self._parts[1] else {})
+        return super().to_dict() | ({"separator": _data(self._pieces[1])} if self._pieces[1] else {})
 
     def _places(self) -> Sequence[str]:
         return "repeat", "separator"
@@ -260,7 +262,7 @@ class Named(Composite):
     kind = "named"
 
     def __init__(
-        self, name: str, part: Part, *, after: str | None = None, limits: Limits = DEFAULT_LIMITS
+        self, name: str, part: Piece, *, after: str | None = None, limits: Limits = DEFAULT_LIMITS
     ) -> None:
         if not isinstance(name, str) or not name:
             cause = f"A name must be text that is not empty, not {name!r:.60}."
@@ -270,26 +272,26 @@ class Named(Composite):
         super().__init__([_checked(part, "part")], after, limits)
 
     def _arranged(self, expressed: _Expressed) -> Expression:
-        return expressed(self._parts[0])
+        return expressed(self._pieces[0])
 
     def _build(self) -> Fragment:
-        (part,) = self._parts
+        (part,) = self._pieces
         return super()._build() if isinstance(part, str) else part._fragment
 
     def _trace(self) -> Expression:
-        return Marked(super()._trace(), Capture(self._name, partial(_parsed, self._parts[0])))
+        return Marked(super()._trace(), Capture(self._name, partial(_parsed, self._pieces[0])))
 
     def _arguments(self) -> tuple[Any, ...]:
-        return self._name, *self._parts
+        return self._name, *self._pieces
 
     def _source(self) -> str:
         return self._name
 
     def to_dict(self) -> dict[str, Any]:
-        return {self.kind: self._name, "part": _data(self._parts[0]), **self._all_options()}
+        return {self.kind: self._name, "part": _data(self._pieces[0]), **self._all_options()}
 
     def _places(self) -> Sequence[str]:
         return ("part",)
 
     def _value_of(self, answer: str) -> Any:
-        return _parsed(self._parts[0], super()._value_of(answer))
+        return _parsed(self._pieces[0], super()._value_of(answer))

@@ -10,7 +10,8 @@ from nobody_sampler.masking.languages import avoiding
 from nobody_sampler.masking.parsing import Fragment
 
 from .base import Constraint, checked_text
-from .rules.expressions import Expression, Regular, Rule
+from .captures import Embedded
+from .rules.expressions import Expression, Marked, Regular, Rule
 from .rules.nodes import Layout
 
 
@@ -40,7 +41,7 @@ class FreeText(Constraint):
         return list(self._words)
 
     def _build(self) -> Fragment:
-        return Layout(Rule(self._trace())).fragment()
+        return Layout(Rule(Regular(avoiding(self._words)))).fragment()
 
     def _trace(self) -> Expression:
-        return Regular(avoiding(self._words), gives_way=True)
+        return Marked(Regular(avoiding(self._words), gives_way=True), Embedded(self._part))

@@ -13,7 +13,6 @@ from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.masking.parsing import Fragment, Withholding
 
 from ..base import Constraint, compiling
-from ..captures import names_in
 from ..overlap import overlaps
 from ..rules.expressions import Expression, Rule
 from ..rules.folding import fold
@@ -111,7 +110,9 @@ class Grammar(Constraint):
             return self._rules(marked=True)[2]
 
     def _trace(self) -> Expression:
-        return self._marked if "capture" in self.text and names_in(self._marked) else self._answer
+        return self._marked if "capture" in self.text or "%json" in self.text else self._answer
+
+    _part = Constraint._traced_part
 
     def tree(self, text: str) -> Tree[Token]:
         """The parse tree of a text that matches, shaped as lark shapes it."""

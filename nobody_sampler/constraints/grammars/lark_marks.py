@@ -14,7 +14,8 @@ from lark import Lark, LarkError, Token, Tree
 from nobody_sampler.limits import Limits
 from nobody_sampler.masking.languages import Language
 
-from ..captures import Capture
+from ..base import Constraint
+from ..captures import Capture, Embedded
 from ..rules.expressions import (
     NOTHING,
     Either,
@@ -44,6 +45,9 @@ class NoMarks:
         self, terminal: Expression, syntax: Syntax, definition: Definition | None = None
     ) -> Expression:
         return terminal
+
+    def embedded(self, schema: Constraint) -> Expression:
+        return schema._fragment
 
     def call(self, rule: Rule, definition: Definition) -> None:
         """Hear of a new rule, before it has a body."""
@@ -92,6 +96,9 @@ class Marks(NoMarks):
         else:
             leaf = Leaf(partial(str, self._literal_name(syntax)))
         return Marked(terminal, leaf, trims=True)
+
+    def embedded(self, schema: Constraint) -> Expression:
+        return Marked(schema._fragment, Embedded(schema._part, schema), trims=True)
 
     def _literal_name(self, syntax: Syntax) -> str:
         if isinstance(syntax, Token):

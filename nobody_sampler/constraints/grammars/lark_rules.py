@@ -143,7 +143,7 @@ class _Reader:
             if token.type == "JSON":
                 schema = schema_of(source, token, module.json_of(token))
                 self._reading.parts.append((token, schema))
-                text = schema._fragment
+                text = self._marks.embedded(schema)
             leaf = text or _reference(source, token) or _as_here_document(source, syntax)
             leaf = leaf or source.leaf(literal_pattern(module, syntax), token)
             if token.type == "REGEX" and module is self._main and isinstance(leaf, Regular):

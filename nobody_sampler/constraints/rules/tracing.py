@@ -11,7 +11,7 @@ round. A round that reads nothing counts only if the loop needs it.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -31,7 +31,7 @@ _CHECK_EVERY = 64  # characters between two looks at the size of the caches
 
 @dataclass(slots=True)
 class Span:
-    """Where a `Marked` part stands. At a watched offset, `part` may be an expression that had a choice."""
+    """Where a `Marked` part stands. Or, with no length, where the expression `part` had a choice."""
 
     part: Expression
     start: int
@@ -73,17 +73,18 @@ class _Call:
 _Reading = tuple[_Then | None, _Trail, _Call, Language | State | None]
 
 
-def spans(
-    expression: Expression, text: str, limits: Limits, watched: Collection[int] = ()
-) -> list[Span] | None:
-    """The outermost spans of the preferred reading; None if the text does not match."""
-    trail = _Tracer(text, limits, frozenset(watched)).trail(expression)
+def spans(expression: Expression, text: str, limits: Limits, *, choices: bool = False) -> list[Span] | None:
+    """The outermost spans of the preferred reading; None if the text does not match.
+
+    The `choices` are the forks of the expression, and where a text that is not fixed starts or could go on.
+    """
+    trail = _Tracer(text, limits, choices).trail(expression)
     return trail and _nested(trail)
 
 
 class _Tracer:
-    def __init__(self, text: str, limits: Limits, watched: frozenset[int]) -> None:
-        self._text, self._limits, self._watched = text, limits, watched
+    def __init__(self, text: str, limits: Limits, notes_choices: bool) -> None:
+        self._text, self._limits, self._notes_choices = text, limits, notes_choices
         self._cache = Cache(PROCESS)
         self._parser = TextParser(self._cache)
         self._thens: dict[Hashable, _Then] = {}
@@ -137,11 +138,9 @@ class _Tracer:
             can_end, can_go_on = state.can_end, bool(state.threads)
         else:
             can_end, can_go_on = state.nullable, state is not EPSILON
-        if offset in self._watched and can_go_on and (can_end or not _is_fixed(then.step)):
-            trail = (trail, (then.step,), offset, None)
-        ways: list[_Reading] = [(then.rest, trail, call, None)] * can_end + [
-            (then, trail, call, state)
-        ] * can_go_on
+        left = (trail, (then.step,), offset, None) if self._notes_choices and can_go_on else trail
+        ways: list[_Reading] = [(then.rest, left, call, None)] * can_end
+        ways += [(then, trail, call, state)] * can_go_on
         return ways[::-1] if isinstance(then.step, Regular) and then.step.gives_way else ways
 
     def _start(self, text: Regular | Fragment | Lexeme) -> Language | State:
@@ -159,7 +158,7 @@ class _Tracer:
         seen: set[Hashable] = set()
         fewest_rounds: dict[Hashable, int] = {}
         calls: dict[Rule, _Call] = {}
-        is_watched, self._accepted = offset in self._watched, None
+        self._accepted = None
         while stack:
             spend(2)
             reading = then, trail, call, state = stack.pop()
@@ -193,9 +192,11 @@ class _Tracer:
                         continue
                     fewest_rounds[loop] = done
                 ways = self._ways(step, done, after)
-                trail = (trail, (step,), offset, None) if is_watched and len(ways) > 1 else trail
+                trail = (trail, (step,), offset, None) if self._notes_choices and len(ways) > 1 else trail
                 stack += [(way, trail, call, None) for way in reversed(ways)]
             elif not isinstance(step, Rule):
+                if self._notes_choices and not _is_fixed(step):
+                    trail = (trail, (step,), offset, None)
                 stack += self._within(then, trail, call, self._start(step), offset)
             elif after is None:  # a tail call, so that right recursion takes no room
                 stack.append((self._then(step.body, None), trail, call, None))

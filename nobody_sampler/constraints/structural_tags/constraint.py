@@ -10,7 +10,7 @@ from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.masking.parsing import Fragment
 
 from ..base import Constraint, compiling
-from ..rules.expressions import Rule
+from ..rules.expressions import Expression, Rule
 from ..rules.nodes import Layout
 from .data import PLACE, canonical_text, top_format
 from .formats import Ends, FormatReader
@@ -35,6 +35,11 @@ class StructuralTag(Constraint):
             remedy = "Look for a trigger that holds another, or that holds an excluded string."
             raise ConstraintError("No text matches this structural tag.", place=PLACE, remedy=remedy)
         return layout.fragment()
+
+    def _trace(self) -> Expression:
+        return FormatReader(self.limits, marked=True).read(top_format(self._source()), Ends())
+
+    _part = Constraint._traced_part
 
     def warnings(self) -> list[ConstraintError]:
         """Those of its schemas, patterns and grammars."""

@@ -66,8 +66,8 @@ class Ends(NamedTuple):
 class FormatReader:
     """`parts` holds the constraints that the formats read so far have in them, each with its place."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, limits: Limits, marked: bool = False) -> None:
+        self._limits, self._marked = limits, marked
         self.parts: list[tuple[str, Constraint]] = []
 
     def read(self, format: Value, ends: Ends) -> Expression:
@@ -89,7 +89,7 @@ class FormatReader:
             error.place = "" if error.place in _KEYS else error.place
             raise error.within(source.place) from None
         self.parts.append((source.place, part))
-        return part._fragment
+        return part._traced if self._marked else part._fragment
 
     def _const_string(self, format: Value, ends: Ends) -> Expression:
         return marker(format.get("value").text())

@@ -74,6 +74,15 @@ def test_only_what_was_cut_short_is_named(constraint, script, altered, kept):
     assert (whole.text, whole.altered) == (script, [])
 
 
+@pytest.mark.parametrize("wrapped", [lambda c: c, lambda c: Named("verdict", c), lambda c: Concat(c, ".")])
+def test_shortened_reasoning_is_not_listed(wrapped):
+    constraint = wrapped(Regex("yes|no", after="</think>"))
+    chain = followed(constraint, PROSE + "</think>yes" + "." * isinstance(constraint, Concat), 60)
+    assert chain.finish_reason == "closed"
+    assert "</think>yes" in chain.text
+    assert chain.altered == []
+
+
 @pytest.mark.parametrize("seed", range(1))
 def test_a_text_that_differs_from_the_script_says_so(seed):
     random, changed = Random(seed), 0
@@ -87,6 +96,7 @@ def test_a_text_that_differs_from_the_script_says_so(seed):
         assert readings(chain.text)
         if readings(script) and chain.text != script:
             changed += 1
-            assert chain.altered, (constraint, script, chain.text)
+            has_reasoning = any(part.kind == "reasoning" for part in constraint.parts(chain.text).walk())
+            assert chain.altered or has_reasoning, (constraint, script, chain.text)
             assert set(chain.altered) <= {"", *constraint.captures(script)}
     assert changed > 20
