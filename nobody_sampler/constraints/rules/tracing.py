@@ -7,14 +7,18 @@ That makes the time linear unless recursive rules are ambiguous. Rules are calle
 
 The preferred reading is that of a regular expression: the earlier alternative, the longer text, one more
 round. A round that reads nothing counts only if the loop needs it.
+
+Readings that differ only in a loop's count would pile up, one for each round. So `spans` first drops all but
+the most preferred, and tries again with more only if none of those matches.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from nobody_sampler.caches import PROCESS, Cache, Ceiling
 from nobody_sampler.limits import Limits
@@ -73,59 +77,83 @@ class _Call:
 _Reading = tuple[_Then | None, _Trail, _Call, Language | State | None]
 
 
+class Readings(NamedTuple):
+    """The ways to read a text up to `offset`: those that wait for more, and the best that ends there."""
+
+    offset: int
+    waiting: list[_Reading]
+    accepted: _Trail
+
+    def spans(self) -> list[list[Span]]:
+        """The outermost spans of each reading; an open one ends at `offset`. Not for use inside a `Rule`."""
+        open_ones = ((None, _LEAVE, self.offset, trail) for _, trail, _, _ in self.waiting)
+        return [_nested(trail) for trail in (self.accepted, *open_ones) if trail]
+
+
 def spans(expression: Expression, text: str, limits: Limits, *, choices: bool = False) -> list[Span] | None:
     """The outermost spans of the preferred reading; None if the text does not match.
 
     The `choices` are the forks of the expression, and where a text that is not fixed starts or could go on.
     """
-    trail = _Tracer(text, limits, choices).trail(expression)
-    return trail and _nested(trail)
+    width = 1
+    while True:
+        tracer = Tracer(expression, limits, choices, width)
+        trail = tracer.after(tracer.start, text).accepted
+        if trail or not tracer.has_dropped:
+            return trail and _nested(trail)
+        width *= 8
 
 
-class _Tracer:
-    def __init__(self, text: str, limits: Limits, notes_choices: bool) -> None:
-        self._text, self._limits, self._notes_choices = text, limits, notes_choices
+class Tracer:
+    """Reads a text piece by piece. It follows at most `width` counts of one loop at a time."""
+
+    def __init__(
+        self, expression: Expression, limits: Limits, notes_choices: bool = False, width: float = math.inf
+    ) -> None:
+        self._notes_choices, self._width, self.has_dropped = notes_choices, width, False
         self._cache = Cache(PROCESS)
         self._parser = TextParser(self._cache)
         self._thens: dict[Hashable, _Then] = {}
         self._futures: dict[Hashable, _Call] = {}
         self._starts: dict[Fragment | Lexeme, State] = {}
-        self._accepted: _Trail = None
-
-    def trail(self, expression: Expression) -> _Trail:
-        run = Work(self._limits, "max_token_steps", "text").run
-        ceiling = Ceiling(self._limits.max_cache_bytes // 2, PROCESS)
+        self._run = Work(limits, "max_token_steps", "text").run
+        self._ceiling = Ceiling(limits.max_cache_bytes // 2, PROCESS)
         first = self._then(expression, self._then(_ACCEPT, None))
-        readings: list[_Reading] = run(self._expanded, [(first, None, _Call(), None)], 0)
-        for offset in range(len(self._text)):
+        self.start: Readings = self._run(self._expanded, [(first, None, _Call(), None)], 0)
+
+    def after(self, readings: Readings, text: str) -> Readings:
+        """The readings of `text`, given those of its start, which stay usable."""
+        for offset in range(readings.offset, len(text)):
             if offset % _CHECK_EVERY == 0:
                 self._cache.touch()
-                ceiling.enforce()
-            if not readings:
-                return None
-            readings = run(self._after_character, readings, offset)
-        return self._accepted
+                self._ceiling.enforce()
+            if not readings.waiting:
+                return Readings(len(text), [], None)
+            readings = self._run(self._after_character, readings.waiting, text, offset)
+        return readings
 
     def _then(self, step: object, rest: _Then | None, done: int = 0) -> _Then:
         key = (step, done, rest)
         return self._thens.get(key) or self._thens.setdefault(key, _Then(*key))
 
-    def _after_character(self, readings: list[_Reading], offset: int) -> list[_Reading]:
-        code = ord(self._text[offset])
+    def _after_character(self, readings: list[_Reading], text: str, offset: int) -> Readings:
+        code = ord(text[offset])
         stack: list[_Reading] = []
         for then, trail, call, state in reversed(readings):
             assert then is not None and state is not None
-            following = self._fed(state, offset) if isinstance(state, State) else derivative(state, code)
+            following = (
+                self._fed(state, text, offset) if isinstance(state, State) else derivative(state, code)
+            )
             if following is not None and following is not EMPTY:
                 stack += self._within(then, trail, call, following, offset + 1)
         return self._expanded(stack, offset + 1)
 
-    def _fed(self, state: State, offset: int) -> State | None:
-        char = self._text[offset]
+    def _fed(self, state: State, text: str, offset: int) -> State | None:
+        char = text[offset]
         following = state.next.get(ord(char))
         if following is None:
             data = char.encode(errors="surrogatepass")
-            following, used_text = self._parser.feed(state, data, partial(_before, self._text, offset))
+            following, used_text = self._parser.feed(state, data, partial(_before, text, offset))
             if following is not None and not used_text:
                 state.next[ord(char)] = following
         return following
@@ -152,13 +180,14 @@ class _Tracer:
             )
         return self._starts[text]
 
-    def _expanded(self, stack: list[_Reading], offset: int) -> list[_Reading]:
+    def _expanded(self, stack: list[_Reading], offset: int) -> Readings:
         """Take each reading as far as it goes without a character. The stack has the preferred one last."""
         waiting: list[_Reading] = []
         seen: set[Hashable] = set()
         fewest_rounds: dict[Hashable, int] = {}
         calls: dict[Rule, _Call] = {}
-        self._accepted = None
+        counts: dict[Hashable, int] = {}
+        accepted: _Trail = None
         while stack:
             spend(2)
             reading = then, trail, call, state = stack.pop()
@@ -177,7 +206,7 @@ class _Tracer:
             if step is _CLOSE:
                 stack.append((after, (trail, _CLOSE, offset, None), call, None))
             elif step is _ACCEPT:
-                self._accepted = (None, _LEAVE, offset, trail)
+                accepted = (None, _LEAVE, offset, trail)
             elif isinstance(step, Marked):  # at the end of a rule, leaving the rule closes it
                 then = self._then(step.body, after and self._then(_CLOSE, after))
                 stack.append((then, (trail, step, offset, None), call, None))
@@ -191,6 +220,12 @@ class _Tracer:
                     if fewest_rounds.get(loop := (step, after, call.future), done) < done:
                         continue
                     fewest_rounds[loop] = done
+                if isinstance(step, Loop) and done:
+                    loop = (step, after, call.future)
+                    counts[loop] = counts.get(loop, 0) + 1
+                    if counts[loop] > self._width:
+                        self.has_dropped = True
+                        break  # with all that are less preferred, so that no worse reading wins in its place
                 ways = self._ways(step, done, after)
                 trail = (trail, (step,), offset, None) if self._notes_choices and len(ways) > 1 else trail
                 stack += [(way, trail, call, None) for way in reversed(ways)]
@@ -210,7 +245,7 @@ class _Tracer:
         for call in calls.values():
             ways_on = frozenset((rest, None if by is call else by.future) for rest, _, by in call.callers)
             call.future = self._futures.setdefault(ways_on, call)
-        return waiting
+        return Readings(offset, waiting, accepted)
 
     def _ways(self, step: Either | Loop, done: int, after: _Then | None) -> list[_Then | None]:
         if isinstance(step, Either):
