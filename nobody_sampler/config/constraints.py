@@ -4,63 +4,31 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
+from nobody_sampler.checks import shown, unknown_name
 from nobody_sampler.config.documents import located
-from nobody_sampler.constraints import (
-    AnyOf,
-    Choice,
-    Concat,
-    Constraint,
-    FreeText,
-    Grammar,
-    JsonSchema,
-    Named,
-    Regex,
-    Repeat,
-    Token,
-    ToolCalls,
-    compiling,
-    structural_tag,
-)
+from nobody_sampler.constraints import Constraint, Grammar, compiling
+from nobody_sampler.constraints.base import KINDS
 from nobody_sampler.errors import ConfigError, SamplerError
 from nobody_sampler.files import read_text
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
-from nobody_sampler.steps.model import shown, unknown_name
 
-_SCHEMA_OPTIONS = ("key_order", "whitespace", "extra_keys", "max_digits", "dialect", "after")
-OPTIONS = {
-    "json_schema": _SCHEMA_OPTIONS,
-    "regex": ("after",),
-    "grammar": ("syntax", "start", "after"),
-    "choice": ("after",),
-    "builtin": ("after",),
-    "file": (*_SCHEMA_OPTIONS, "start"),
-    "concat": ("after",),
-    "any_of": ("after",),
-    "repeat": ("min", "max", "separator", "after"),
-    "free_text": ("after",),
-    "named": ("part", "after"),
-    "token": ("after",),
-    "structural_tag": ("after",),
-    "tool_calls": ("format", "choice", "parallel", "answer"),
-}
-_MAKERS: dict[str, Callable[..., Constraint]] = {
-    "json_schema": JsonSchema,
-    "regex": Regex,
-    "grammar": Grammar,
-    "choice": Choice,
-    "builtin": Grammar.builtin,
-    "concat": lambda parts, **options: Concat(*parts, **options),
-    "any_of": lambda parts, **options: AnyOf(*parts, **options),
-    "repeat": Repeat,
-    "free_text": lambda excluding, **options: FreeText(() if excluding is None else excluding, **options),
-    "named": Named,
-    "token": Token,
-    "structural_tag": structural_tag,
-    "tool_calls": ToolCalls,
-}
+_MAKERS: dict[str, Callable[..., Constraint]] = KINDS | {"builtin": Grammar.builtin}
+
+
+def _options_of(kind: str) -> tuple[str, ...]:
+    """The keys that may stand beside `kind`: its constructor's arguments after the first."""
+    if kind == "file":
+        return *_options_of("json_schema"), "start"
+    return tuple(name for name in list(signature(_MAKERS[kind]).parameters)[1:] if name != "limits")
+
+
+_PLAIN = ("json_schema", "regex", "grammar", "choice", "builtin", "file")
+_COMPOSED = ("concat", "any_of", "repeat", "free_text", "named", "token", "structural_tag", "tool_calls")
+OPTIONS = {kind: _options_of(kind) for kind in (*_PLAIN, *_COMPOSED)}
 _EVERY_KEY = dict.fromkeys([*OPTIONS, *(option for options in OPTIONS.values() for option in options)])
 _FILE_KINDS = {".json": "json_schema", ".lark": "grammar", ".gbnf": "grammar"}
 
@@ -125,7 +93,9 @@ def _constraint(data: object, outer: str, folder: Path | None, limits: Limits) -
     try:
         if path is not None:
             return constraint_from_file(path, limits=limits, **options)
-        return _MAKERS[kind](source, limits=limits, **options)
+        if kind == "free_text" and source is None:
+            source = ()
+        return _MAKERS[kind](*source if kind in ("concat", "any_of") else [source], limits=limits, **options)
     except SamplerError as error:
         if kind == "tool_calls" and error.place.startswith("tools"):
             error.place = kind + error.place.removeprefix("tools")

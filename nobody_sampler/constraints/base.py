@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self, cast
+
+from pydantic import Field
 
 from nobody_sampler.caches import PROCESS, Ceiling, intern
+from nobody_sampler.checks import Model, Text
 from nobody_sampler.constraints.captures import Capture, Embedded, group_of, labels_in, names_in
 from nobody_sampler.constraints.compiled import CompiledConstraint
 from nobody_sampler.constraints.parts import Part, listed, touched
@@ -28,13 +32,13 @@ from nobody_sampler.vocabulary import Vocabulary
 from nobody_sampler.work import Work, spend
 
 STEPS_PER_CONSTRAINT = 50
-_LONGEST_MARKER = 256
+_LONGEST_MARKER, _LONGEST_REPR = 256, 200
 _GAP_CHARACTERS, _LONGEST_GAP = " \t\r\n", 16
 
 # Constraints that are built and never compiled meet no vocabulary's limit.
 _ceiling = Ceiling(DEFAULT_LIMITS.max_cache_bytes, PROCESS)
 _is_compiling = ContextVar("is_compiling", default=False)
-_kinds: dict[str, Callable[..., Constraint]] = {}  # for the operators, whose classes import this module
+KINDS: dict[str, Any] = {}  # each class of constraint, by its key in a preset
 
 
 @contextmanager
@@ -51,6 +55,19 @@ def compiling(limits: Limits, place: str) -> Iterator[None]:
         _is_compiling.reset(outer)
 
 
+class Settings(Model):
+    """A constraint's arguments, under their keys in a preset. The source's key is the constraint's `kind`.
+
+    A constraint's equality, `repr`, pickling and `to_dict` follow from these.
+    """
+
+    error_type: ClassVar = ConstraintError
+
+    after: Text | None = Field(
+        None, max_length=_LONGEST_MARKER, description='The text that ends the free part, such as "</think>".'
+    )
+
+
 class Constraint(ABC):
     """A set of texts. Immutable, equal by value, and checked as it is constructed.
 
@@ -63,18 +80,14 @@ class Constraint(ABC):
     _builds_late = False  # on first use, for one that is known to be valid and may never be used
 
     def __init_subclass__(cls) -> None:
-        _kinds.setdefault(getattr(cls, "kind", ""), cls)
+        KINDS.setdefault(getattr(cls, "kind", ""), cls)
 
-    def __init__(self, *, after: str | None = None, limits: Limits = DEFAULT_LIMITS) -> None:
+    def __init__(
+        self, settings: Settings | None = None, limits: Limits = DEFAULT_LIMITS, after: str | None = None
+    ) -> None:
         """A subclass sets its own attributes first: this builds the grammar and then freezes the object."""
-        is_text = isinstance(after, str) and after.encode(errors="ignore").decode() == after
-        if after is not None and not (is_text and 0 < len(after) <= _LONGEST_MARKER):
-            raise ConstraintError(
-                f"A marker must be text of 1 to {_LONGEST_MARKER} characters, not {after!r:.60}.",
-                place="after",
-                remedy='Pass the text that ends the free part, such as "</think>".',
-            )
-        self.after, self.limits = after, limits
+        self._settings = settings = settings or Settings(after=after)
+        self.after, self.limits = settings.after, limits
         self._fragments = None if self._builds_late else self._built()
 
     def _built(self) -> tuple[Fragment, Fragment]:
@@ -109,30 +122,40 @@ class Constraint(ABC):
     def _build(self) -> Fragment:
         """Turn the source into rules, or raise a `ConstraintError`."""
 
-    @abstractmethod
     def _source(self) -> Any:
-        """The constructor's first argument, as JSON data."""
+        """The constructor's first argument, as JSON data and constraints."""
+        return getattr(self._settings, self.kind)
 
-    def _source_text(self) -> str:
-        return json.dumps(self._source())
-
-    def _source_size(self) -> int:
-        return len(self._identity[1])
+    def _arguments(self) -> tuple[Any, ...]:
+        """The constructor's positional arguments."""
+        return (self._source(),)
 
     def _options(self) -> dict[str, Any]:
-        """The subclass's own keyword arguments that are not at their defaults."""
-        return {}
+        """The constructor's keyword arguments that are not at their defaults, without `after`."""
+        fields = type(self._settings).model_fields
+        given = (
+            (name, value) for name, value in vars(self._settings).items() if name not in (self.kind, "after")
+        )
+        return {name: value for name, value in given if value != fields[name].default}
 
     def _all_options(self) -> dict[str, Any]:
         return self._options() | ({} if self.after is None else {"after": self.after})
 
     def to_dict(self) -> dict[str, Any]:
         """The constraint as it stands in a preset."""
-        return {self.kind: self._source(), **self._all_options()}
+        return {
+            key: _data(value) for key, value in {self.kind: self._source(), **self._all_options()}.items()
+        }
+
+    def _source_text(self) -> str:
+        return json.dumps(self._source(), default=_digest)
+
+    def _source_size(self) -> int:
+        return len(self._identity[1])
 
     @cached_property
     def _identity(self) -> tuple[str, str, str]:
-        return self.kind, self._source_text(), json.dumps(self._options())
+        return self.kind, self._source_text(), json.dumps(self._options(), default=_digest)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Constraint) and (self._identity, self.after) == (
@@ -144,10 +167,13 @@ class Constraint(ABC):
         return hash((self._identity, self.after))
 
     def __repr__(self) -> str:
-        source = repr(self._source())
-        arguments = [source if len(source) <= 80 else source[:77] + "..."]
+        shown = ", ".join(
+            repr(_data(each) if isinstance(each, tuple) else each)
+            for each in self._arguments()[:_LONGEST_REPR]
+        )
+        arguments = [shown if len(shown) <= _LONGEST_REPR else shown[: _LONGEST_REPR - 3] + "..."]
         arguments += [f"{name}={value!r}" for name, value in self._all_options().items()]
-        return f"{type(self).__name__}({', '.join(arguments)})"
+        return f"{type(self).__name__}({', '.join(filter(None, arguments))})"
 
     def __setattr__(self, name: str, value: object) -> None:
         if "_fragments" in self.__dict__:
@@ -155,22 +181,30 @@ class Constraint(ABC):
         super().__setattr__(name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), **self._all_options(), limits=self.limits), (self._source(),)
+        return partial(type(self), **self._all_options(), limits=self.limits), self._arguments()
 
     def __deepcopy__(self, memo: object) -> Constraint:
         return self
 
     def __add__(self, other: Constraint | str) -> Constraint:
-        return _kinds["concat"](self, other) if isinstance(other, Constraint | str) else NotImplemented
+        return _joined("concat", self, other)
 
     def __radd__(self, other: str) -> Constraint:
-        return _kinds["concat"](other, self) if isinstance(other, str) else NotImplemented
+        return _joined("concat", other, self)
 
     def __or__(self, other: Constraint | str) -> Constraint:
-        return _kinds["any_of"](self, other) if isinstance(other, Constraint | str) else NotImplemented
+        return _joined("any_of", self, other)
 
     def __ror__(self, other: str) -> Constraint:
-        return _kinds["any_of"](other, self) if isinstance(other, str) else NotImplemented
+        return _joined("any_of", other, self)
+
+    def without_after(self) -> Self:
+        """The constraint on the answer alone, for a prompt that has already ended the reasoning."""
+        if self.after is None:
+            return self
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), after=None, _fragments=(self._answer, self._answer))
+        return twin
 
     def warnings(self) -> list[ConstraintError]:
         """What is valid in the source and probably not meant. They are returned, not raised."""
@@ -317,6 +351,22 @@ class Constraint(ABC):
     def compile(self, vocabulary: Vocabulary) -> CompiledConstraint:
         """Bind it to a vocabulary. Doing so again is free, and shares the masks found so far."""
         return CompiledConstraint(self, vocabulary)
+
+
+def _joined(kind: str, *pieces: object) -> Constraint:
+    are_pieces = all(isinstance(piece, Constraint | str) for piece in pieces)
+    return cast(Constraint, KINDS[kind](*pieces) if are_pieces else NotImplemented)
+
+
+def _data(value: Any) -> Any:
+    if isinstance(value, Constraint):
+        return value.to_dict()
+    return list(map(_data, value)) if type(value) is tuple else value
+
+
+def _digest(inner: Constraint) -> list[str]:
+    """Stands for an inner constraint in an identity, or each level would hold the text of all below it."""
+    return [hashlib.sha256(json.dumps([*inner._identity, inner.after]).encode()).hexdigest()]
 
 
 def _reasoning_part(text: str, start: int, end: int) -> Part:

@@ -6,19 +6,20 @@ masks serve every composite that holds an equal part.
 
 from __future__ import annotations
 
-import hashlib
-import json
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
+from typing import Annotated, Any
 
+from pydantic import Field, PlainValidator, StrictInt
+
+from nobody_sampler.checks import ListOf, Text, shown
 from nobody_sampler.errors import ConstraintError
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.masking.languages import literal
 from nobody_sampler.masking.parsing import Fragment
 
-from .base import STEPS_PER_CONSTRAINT, Constraint, checked_text
+from .base import STEPS_PER_CONSTRAINT, Constraint, Settings, checked_text
 from .captures import Capture
 from .regex.syntax import MOST_DIGITS
 from .rules.expressions import Either, Expression, Loop, Marked, Regular, Rule, Series
@@ -30,16 +31,30 @@ _Expressed = Callable[[Piece], Expression]
 
 _LEVELS = 2  # what a composite adds to the nesting of a preset: a mapping, and a list in it
 _STEPS_PER_TEXT = 20
-_LONGEST_REPR = 200
+
+
+def _checked(piece: object) -> Piece:
+    if isinstance(piece, Constraint):
+        return piece
+    if isinstance(piece, str):
+        return checked_text(piece, "")
+    remedy = "Give a text, or a constraint such as Regex(...)."
+    if isinstance(piece, list | tuple):
+        remedy = "Give the parts one by one, or put * before their list."
+    elif isinstance(piece, dict | type):
+        remedy = "If it is a schema, write JsonSchema(...) around it."
+    raise ConstraintError(f"{shown(piece)} cannot be a part.", remedy=remedy)
+
+
+_Checked = Annotated[Any, PlainValidator(_checked)]
+Rounds = Annotated[StrictInt, Field(ge=0, lt=10**MOST_DIGITS)]
 
 
 class Composite(Constraint):
     """A constraint with parts. A subclass says how they are put together."""
 
-    def __init__(
-        self, parts: Sequence[Piece], after: str | None, limits: Limits, absorbs: bool = False
-    ) -> None:
-        """With `absorbs`, a part of the same kind gives up its own parts, so that a chain does not nest."""
+    def __init__(self, parts: Sequence[Piece], settings: Settings, limits: Limits) -> None:
+        """In a chain, a part of the same kind gives up its own parts, so that `a + b + c` does not nest."""
         inner = [part for part in parts if isinstance(part, Constraint)]
         if limits is DEFAULT_LIMITS:
             limits = next((part.limits for part in inner if part.limits != limits), limits)
@@ -49,7 +64,7 @@ class Composite(Constraint):
             if isinstance(part, str):
                 flat.append(part)
                 self._add(0, _STEPS_PER_TEXT, len(part.encode()))
-            elif absorbs and isinstance(part, type(self)) and part.after is None:
+            elif isinstance(self, _Chain) and isinstance(part, type(self)) and part.after is None:
                 flat += part._pieces
                 self._add(part._depth - _LEVELS, part._steps - STEPS_PER_CONSTRAINT, part._bytes)
             else:
@@ -64,7 +79,7 @@ class Composite(Constraint):
             raise limits.exceeded("max_compile_steps", "There are too many parts", self.kind)
         # Of `a + b + c + ...` only the last sum is ever used.
         self._builds_late = len(flat) > len(parts)
-        super().__init__(after=after, limits=limits)
+        super().__init__(settings, limits)
 
     def _add(self, depth: int, steps: int, size: int) -> None:
         self._depth = max(self._depth, depth + _LEVELS)
@@ -85,30 +100,8 @@ class Composite(Constraint):
 
     _part = Constraint._traced_part
 
-    def _arguments(self) -> tuple[Any, ...]:
-        """The constructor's positional arguments."""
-        return self._pieces
-
-    def _source(self) -> Any:
-        return [_data(part) for part in self._pieces]
-
-    @cached_property
-    def _identity(self) -> tuple[str, str, str]:
-        """A digest stands for the parts, or each level would hold the text of all that are below it."""
-        text = json.dumps([self._arguments(), self._options()], default=lambda p: [*p._identity, p.after])
-        return self.kind, hashlib.sha256(text.encode()).hexdigest(), ""
-
     def _source_size(self) -> int:
         return self._bytes
-
-    def __repr__(self) -> str:
-        shown = ", ".join(map(repr, self._arguments()[:_LONGEST_REPR]))
-        arguments = [shown if len(shown) <= _LONGEST_REPR else shown[: _LONGEST_REPR - 3] + "..."]
-        arguments += [f"{name}={value!r}" for name, value in self._all_options().items()]
-        return f"{type(self).__name__}({', '.join(filter(None, arguments))})"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), **self._all_options(), limits=self.limits), self._arguments()
 
     def _places(self) -> Sequence[str]:
         """Where each part stands in a preset."""
@@ -137,28 +130,24 @@ def _text(part: str) -> Regular:
     return Regular(literal(part))
 
 
-def _data(part: Piece) -> Any:
-    return part if isinstance(part, str) else part.to_dict()
-
-
-def _checked(part: object, place: str) -> Piece:
-    if isinstance(part, Constraint):
-        return part
-    if isinstance(part, str):
-        return checked_text(part, place)
-    remedy = "Give a text, or a constraint such as Regex(...)."
-    if isinstance(part, list | tuple):
-        remedy = "Give the parts one by one, or put * before their list."
-    elif isinstance(part, dict | type):
-        remedy = "If it is a schema, write JsonSchema(...) around it."
-    raise ConstraintError(f"{part!r:.60} cannot be a part.", place=place, remedy=remedy)
-
-
 def _parsed(part: Piece, text: str) -> Any:
     return text if isinstance(part, str) else part.parse(text)
 
 
-class Concat(Composite):
+class _Chain(Composite):
+    """A composite whose source is its list of parts."""
+
+    def _source(self) -> tuple[Piece, ...]:
+        return self._pieces
+
+    _arguments = _source
+
+
+class _ConcatSettings(Settings):
+    concat: ListOf[_Checked]
+
+
+class Concat(_Chain):
     """Its parts, one after another. A part is a constraint, or a text that stands for itself.
 
     `a + b` is `Concat(a, b)`.
@@ -167,14 +156,18 @@ class Concat(Composite):
     kind = "concat"
 
     def __init__(self, *parts: Piece, after: str | None = None, limits: Limits = DEFAULT_LIMITS) -> None:
-        checked = [_checked(part, f"concat[{index}]") for index, part in enumerate(parts)]
-        super().__init__(checked, after, limits, absorbs=True)
+        settings = _ConcatSettings(concat=parts, after=after)
+        super().__init__(settings.concat, settings, limits)
 
     def _arranged(self, expressed: _Expressed) -> Expression:
         return Series(list(map(expressed, self._pieces)))
 
 
-class AnyOf(Composite):
+class _AnyOfSettings(Settings):
+    any_of: ListOf[_Checked] = Field(min_length=1, description="The parts to choose from.")
+
+
+class AnyOf(_Chain):
     """Any one of its parts. `parse` gives the value of the first that matches.
 
     `a | b` is `AnyOf(a, b)`.
@@ -183,12 +176,8 @@ class AnyOf(Composite):
     kind = "any_of"
 
     def __init__(self, *parts: Piece, after: str | None = None, limits: Limits = DEFAULT_LIMITS) -> None:
-        if not parts:
-            raise ConstraintError(
-                "There is nothing to choose from.", place="any_of", remedy="Give it a part."
-            )
-        checked = [_checked(part, f"any_of[{index}]") for index, part in enumerate(parts)]
-        super().__init__(checked, after, limits, absorbs=True)
+        settings = _AnyOfSettings(any_of=parts, after=after)
+        super().__init__(settings.any_of, settings, limits)
 
     def _arranged(self, expressed: _Expressed) -> Expression:
         return Either(list(map(expressed, self._pieces)))
@@ -198,6 +187,13 @@ class AnyOf(Composite):
             if part == answer if isinstance(part, str) else part._can_read_text() and part.matches(answer):
                 return _parsed(part, answer)
         return super()._value_of(answer)
+
+
+class _RepeatSettings(Settings):
+    repeat: _Checked
+    min: Rounds = 0
+    max: Rounds | None = Field(None, description="For no bound, leave max out.")
+    separator: _Checked = ""
 
 
 class Repeat(Composite):
@@ -215,35 +211,16 @@ class Repeat(Composite):
         after: str | None = None,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
-        for name, count in (("min", min), ("max", 0 if max is None else max)):
-            if type(count) is not int or not 0 <= count < 10**MOST_DIGITS:
-                remedy = f"Give a whole number, 0 or more, of up to {MOST_DIGITS} digits."
-                remedy += " For no bound, leave max out." * (name == "max")
-                raise ConstraintError(
-                    f"This {type(count).__name__} is not a count.", place=name, remedy=remedy
-                )
+        between = "" if separator is None else separator
+        settings = _RepeatSettings(repeat=part, min=min, max=max, separator=between, after=after)
         if max is not None and max < min:
             raise ConstraintError(f"max is {max}, below min, {min}.", place="max", remedy="Swap the two.")
         self._low, self._high = min, max
-        between = "" if separator is None else _checked(separator, "separator")
-        super().__init__([_checked(part, "repeat"), between], after, limits)
+        super().__init__([settings.repeat, settings.separator], settings, limits)
 
     def _arranged(self, expressed: _Expressed) -> Expression:
         part, separator = self._pieces
         return separated(expressed(part), expressed(separator) if separator else None, self._low, self._high)
-
-    def _arguments(self) -> tuple[Any, ...]:
-        return self._pieces[:1]
-
-    def _options(self) -> dict[str, Any]:
-        options = {"min": self._low or None, "max": self._high, "separator": self._pieces[1] or None}
-        return {name: value for name, value in options.items() if value is not None}
-
-    def _source(self) -> Any:
-        return _data(self._pieces[0])
-
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | ({"separator": _data(self._pieces[1])} if self._pieces[1] else {})
 
     def _places(self) -> Sequence[str]:
         return "repeat", "separator"
@@ -256,6 +233,11 @@ def separated(part: Expression, separator: Expression | None, low: int, high: in
     return Loop(Series([part, others]), min(low, 1), 1)
 
 
+class _NamedSettings(Settings):
+    named: Text = Field(description='The name comes first: Named("who", part).')
+    part: _Checked
+
+
 class Named(Composite):
     """A part with a name, under which `captures` gives its value and `altered` lists it."""
 
@@ -264,12 +246,9 @@ class Named(Composite):
     def __init__(
         self, name: str, part: Piece, *, after: str | None = None, limits: Limits = DEFAULT_LIMITS
     ) -> None:
-        if not isinstance(name, str) or not name:
-            cause = f"A name must be text that is not empty, not {name!r:.60}."
-            raise ConstraintError(cause, place="named", remedy='Give the name first: Named("who", part).')
-        self._name = checked_text(name, "named")
+        settings = _NamedSettings(named=name, part=part, after=after)
         limits.check_size(name, "named")
-        super().__init__([_checked(part, "part")], after, limits)
+        super().__init__([settings.part], settings, limits)
 
     def _arranged(self, expressed: _Expressed) -> Expression:
         return expressed(self._pieces[0])
@@ -279,16 +258,7 @@ class Named(Composite):
         return super()._build() if isinstance(part, str) else part._fragment
 
     def _trace(self) -> Expression:
-        return Marked(super()._trace(), Capture(self._name, partial(_parsed, self._pieces[0])))
-
-    def _arguments(self) -> tuple[Any, ...]:
-        return self._name, *self._pieces
-
-    def _source(self) -> str:
-        return self._name
-
-    def to_dict(self) -> dict[str, Any]:
-        return {self.kind: self._name, "part": _data(self._pieces[0]), **self._all_options()}
+        return Marked(super()._trace(), Capture(self._source(), partial(_parsed, self._pieces[0])))
 
     def _places(self) -> Sequence[str]:
         return ("part",)

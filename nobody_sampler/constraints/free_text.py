@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from typing import Annotated
 
-from nobody_sampler.errors import ConstraintError
+from pydantic import AfterValidator, Field
+
+from nobody_sampler.checks import ListOf, Text
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.masking.languages import avoiding
 from nobody_sampler.masking.parsing import Fragment
 
-from .base import Constraint, checked_text
+from .base import Constraint, Settings
 from .captures import Embedded
 from .rules.expressions import Expression, Marked, Regular, Rule
 from .rules.nodes import Layout
+
+
+class _FreeTextSettings(Settings):
+    free_text: Annotated[ListOf[Text], AfterValidator(lambda words: tuple(sorted(set(words))))] = Field(
+        description='The strings that must not come, as in ["```"].'
+    )
 
 
 class FreeText(Constraint):
@@ -23,25 +32,13 @@ class FreeText(Constraint):
     def __init__(
         self, excluding: Iterable[str] = (), *, after: str | None = None, limits: Limits = DEFAULT_LIMITS
     ) -> None:
-        remedy = 'List the strings that must not come, as in ["```"].'
-        if isinstance(excluding, bytes | Mapping) or not isinstance(excluding, Iterable):
-            cause = f"What is excluded must be a list of texts, not {type(excluding).__name__}."
-            raise ConstraintError(cause, place="free_text", remedy=remedy)
-        words = set()
-        for index, word in enumerate([excluding] if isinstance(excluding, str) else excluding):
-            if not isinstance(word, str) or not word:
-                cause = "Every text holds the empty one." if word == "" else f"{word!r:.60} is not text."
-                raise ConstraintError(cause, place=f"free_text[{index}]", remedy=remedy)
-            words.add(checked_text(word, f"free_text[{index}]"))
-        self._words = sorted(words)
-        limits.check_size("".join(words), "free_text")
-        super().__init__(after=after, limits=limits)
-
-    def _source(self) -> list[str]:
-        return list(self._words)
+        words = [excluding] if isinstance(excluding, str) else excluding
+        settings = _FreeTextSettings(free_text=words, after=after)
+        limits.check_size("".join(settings.free_text), "free_text")
+        super().__init__(settings, limits)
 
     def _build(self) -> Fragment:
-        return Layout(Rule(Regular(avoiding(self._words)))).fragment()
+        return Layout(Rule(Regular(avoiding(self._source())))).fragment()
 
     def _trace(self) -> Expression:
-        return Marked(Regular(avoiding(self._words), gives_way=True), Embedded(self._part))
+        return Marked(Regular(avoiding(self._source()), gives_way=True), Embedded(self._part))

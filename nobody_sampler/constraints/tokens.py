@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from itertools import takewhile
+from typing import Annotated
+
+from pydantic import Field
 
 from nobody_sampler.caches import intern
-from nobody_sampler.errors import ConstraintError
+from nobody_sampler.checks import Text, whole
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.masking.automata import Marker, TokenReference
 from nobody_sampler.masking.parsing import Fragment
 from nobody_sampler.vocabulary import Vocabulary
 
-from .base import Constraint, checked_text
+from .base import Constraint, Settings
 from .rules.expressions import NOTHING, Either, Expression, Rule, Series
 from .rules.nodes import Layout
 
-_MOST_IDS = 2**32
+TokenName = Text | Annotated[int, *whole(0, 2**32)]
 _ENDS_OF_MARKUP = ">]=:{ \n"
+
+
+class _TokenSettings(Settings):
+    token: TokenName = Field(description='Its spelling, as in "<|call|>", or its id, which is 0 or more.')
 
 
 class Token(Constraint):
@@ -29,29 +35,21 @@ class Token(Constraint):
     def __init__(
         self, token: str | int, *, after: str | None = None, limits: Limits = DEFAULT_LIMITS
     ) -> None:
-        name = token_name(token, "token")
-        self._token = name if isinstance(name, str) else name.start
-        limits.check_size(str(self._token), "token")
-        super().__init__(after=after, limits=limits)
-
-    def _source(self) -> str | int:
-        return self._token
+        settings = _TokenSettings(token=token, after=after)
+        limits.check_size(str(settings.token), "token")
+        super().__init__(settings, limits)
 
     def _build(self) -> Fragment:
         return Layout(Rule(self._trace())).fragment()
 
     def _trace(self) -> Expression:
-        return intern(TokenReference, (token_name(self._token, "token"),))
+        return one_token([self._source()])
 
 
-def token_name(token: object, place: str) -> str | range:
-    """A spelling or an id, as a `TokenReference` takes it."""
-    if isinstance(token, str) and token:
-        return checked_text(token, place)
-    if hasattr(token, "__index__") and not isinstance(token, bool) and 0 <= operator.index(token) < _MOST_IDS:
-        return range(operator.index(token), operator.index(token) + 1)
-    remedy = 'Give its spelling, as in "<|call|>", or its id, which is 0 or more.'
-    raise ConstraintError(f"This {type(token).__name__} does not name a token.", place=place, remedy=remedy)
+def one_token(names: Sequence[str | int], negated: bool = False) -> Expression:
+    """One of the tokens with these spellings or ids; or, `negated`, any other."""
+    named = (name if isinstance(name, str) else range(name, name + 1) for name in names)
+    return intern(TokenReference, tuple(dict.fromkeys(named)), negated)
 
 
 def marker(text: str) -> Expression:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import Field, StrictStr
 
 from nobody_sampler.errors import ConstraintError
 from nobody_sampler.files import bundled_files, read_text
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.masking.parsing import Fragment, Withholding
 
-from ..base import Constraint, compiling
+from ..base import Constraint, Settings, compiling
 from ..overlap import overlaps
 from ..rules.expressions import Expression, Rule
 from ..rules.folding import fold
@@ -29,6 +31,12 @@ if TYPE_CHECKING:
 # Only the first definition is looked at, so nothing in a literal or a comment can mislead.
 _STARTS_AS_GBNF = re.compile(r"(?:[\s\ufeff]++|(?:#|//)[^\r\n]*+)*+[\w-]++\s*+::=")
 _MOST_WARNINGS = 100
+
+
+class _GrammarSettings(Settings):
+    grammar: StrictStr = Field(description="The grammar's source. If that is a file, read it.")
+    syntax: Literal["auto", "lark", "gbnf"] = "auto"
+    start: StrictStr | None = Field(None, description="The name of a rule.")
 
 
 class Grammar(Constraint):
@@ -51,21 +59,14 @@ class Grammar(Constraint):
         after: str | None = None,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
-        if not isinstance(text, str):
-            cause = f"A grammar must be text, not {type(text).__name__}."
-            raise ConstraintError(
-                cause, place="grammar", remedy="Pass its source. If that is a file, read it."
-            )
-        if syntax not in ("auto", "lark", "gbnf"):
-            cause = f"{syntax!r:.60} is not a syntax."
-            raise ConstraintError(cause, place="syntax", remedy='Use "lark", "gbnf" or "auto".')
-        if start is not None and not isinstance(start, str):
-            cause = f"{start!r:.60} is not the name of a rule."
-            raise ConstraintError(cause, place="start", remedy="Give the name as text.")
+        is_evident = isinstance(text, str) and syntax == _syntax_of(text)  # then equal to one that omits it
+        settings = _GrammarSettings(
+            grammar=text, syntax="auto" if is_evident else syntax, start=start, after=after
+        )
         limits.check_size(text, "grammar")
-        self.text, self.start = text, start
+        self.text, self.start = settings.grammar, settings.start
         self.syntax = _syntax_of(text) if syntax == "auto" else syntax
-        super().__init__(after=after, limits=limits)
+        super().__init__(settings, limits)
 
     @classmethod
     def builtin(cls, name: str, *, after: str | None = None, limits: Limits = DEFAULT_LIMITS) -> Grammar:
@@ -75,13 +76,6 @@ class Grammar(Constraint):
             cause = f"There is no bundled grammar {name!r:.60}."
             raise ConstraintError(cause, place="builtin", remedy=f"Choose one of: {', '.join(files)}.")
         return cls(read_text(files[name]), after=after, limits=limits)
-
-    def _source(self) -> str:
-        return self.text
-
-    def _options(self) -> dict[str, Any]:
-        syntax = {} if self.syntax == _syntax_of(self.text) else {"syntax": self.syntax}
-        return syntax | ({} if self.start is None else {"start": self.start})
 
     def _rules(self, marked: bool) -> tuple[Source, Reading, Rule]:
         """Rules for the masks; or, `marked`, for finding the parts of a text, and then left unfolded."""

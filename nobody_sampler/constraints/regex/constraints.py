@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
+from pydantic import Field, StrictStr
+
+from nobody_sampler.checks import AnyText, ListOf
 from nobody_sampler.errors import ConstraintError
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.masking.automata import OneOf, prefix_free_layers
 from nobody_sampler.masking.languages import CharSet
 from nobody_sampler.masking.parsing import Fragment
 
-from ..base import Constraint, checked_text
+from ..base import Constraint, Settings
 from ..rules.expressions import NOTHING, Either, Expression, Regular, Rule
 from ..rules.nodes import Layout
 from .patterns import full_match
 from .posix import posix_classes
+
+
+class _RegexSettings(Settings):
+    regex: StrictStr = Field(description="The pattern's source, with any flags inline, as in (?i)yes|no.")
 
 
 class Regex(Constraint):
@@ -26,17 +33,9 @@ class Regex(Constraint):
     kind = "regex"
 
     def __init__(self, pattern: str, *, after: str | None = None, limits: Limits = DEFAULT_LIMITS) -> None:
-        if not isinstance(pattern, str):
-            raise ConstraintError(
-                f"A pattern must be text, not {type(pattern).__name__}.",
-                place="regex",
-                remedy="Pass its source as a string, with any flags inline, as in (?i)yes|no.",
-            )
-        self.pattern = pattern
-        super().__init__(after=after, limits=limits)
-
-    def _source(self) -> str:
-        return self.pattern
+        settings = _RegexSettings(regex=pattern, after=after)
+        self.pattern = settings.regex
+        super().__init__(settings, limits)
 
     def _build(self) -> Fragment:
         layout = Layout(Rule(Regular(full_match(self.pattern, self.limits))))
@@ -56,6 +55,10 @@ class Regex(Constraint):
         ]
 
 
+class _ChoiceSettings(Settings):
+    choice: ListOf[AnyText] = Field(min_length=1, description='The texts in quotes, as in ["yes", "no"].')
+
+
 class Choice(Constraint):
     """Exactly one of some texts. No character in them has a special meaning."""
 
@@ -64,20 +67,14 @@ class Choice(Constraint):
     def __init__(
         self, choices: Iterable[str], *, after: str | None = None, limits: Limits = DEFAULT_LIMITS
     ) -> None:
-        if isinstance(choices, str | bytes | Mapping) or not isinstance(choices, Iterable):
-            raise _bad_choice(f"The choices must be a list of texts, not {type(choices).__name__}.")
-        listed = list(choices)
-        if not listed:
-            raise _bad_choice("There is nothing to choose from.")
-        for index, choice in enumerate(listed):
-            if not isinstance(choice, str):
-                raise _bad_choice(f"A choice must be text, not {choice!r:.60}.", f"choice[{index}]")
-        plain = [checked_text(choice, f"choice[{index}]") for index, choice in enumerate(listed)]
-        self.choices = tuple(sorted(plain) if isinstance(choices, set | frozenset) else plain)
-        super().__init__(after=after, limits=limits)
-
-    def _source(self) -> list[str]:
-        return list(self.choices)
+        in_order = (
+            sorted(choices, key=lambda each: str(getattr(each, "value", each)))
+            if isinstance(choices, set | frozenset)
+            else choices
+        )
+        settings = _ChoiceSettings(choice=in_order, after=after)
+        self.choices = settings.choice
+        super().__init__(settings, limits)
 
     def _build(self) -> Fragment:
         together = "".join(self.choices)
@@ -87,7 +84,3 @@ class Choice(Constraint):
         start = Layout(Rule(Either(options + [NOTHING] * ("" in self.choices)))).start
         assert start is not None
         return Fragment(start, lambda: set(map(CharSet.of, set(together))))
-
-
-def _bad_choice(cause: str, place: str = "choice") -> ConstraintError:
-    return ConstraintError(cause, place=place, remedy='List the texts in quotes, as in ["yes", "no"].')

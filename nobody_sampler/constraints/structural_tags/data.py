@@ -18,7 +18,7 @@ from nobody_sampler.work import spend
 from ..base import checked_text
 from ..json_schema.reading import source
 from ..regex.syntax import MOST_DIGITS
-from ..tokens import token_name
+from ..tokens import Token
 
 PLACE = "structural_tag"
 _T = TypeVar("_T")
@@ -88,7 +88,8 @@ class Value(NamedTuple):
         return checked_text(self.data, self.place)
 
     def token(self) -> str | range:
-        return token_name(self.data, self.place)
+        name = Token(self.data)._source()
+        return name if isinstance(name, str) else range(name, name + 1)
 
     def number(self) -> int | None:
         if self.data is not None and not 0 <= self.of(int) < 10**MOST_DIGITS:

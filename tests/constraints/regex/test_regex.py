@@ -86,7 +86,7 @@ def test_a_pattern_that_nothing_matches_is_an_error(pattern):
 
 @pytest.mark.parametrize("pattern", [None, b"a", re.compile("a")])
 def test_a_pattern_must_be_text(pattern):
-    with pytest.raises(ConstraintError, match="must be text"):
+    with pytest.raises(ConstraintError, match="must be a valid string"):
         Regex(pattern)
 
 
