@@ -14,6 +14,7 @@ from typing import Any
 from nobody_sampler.errors import ConfigError, LimitError, SamplerError
 from nobody_sampler.extras import require
 from nobody_sampler.limits import Limits
+from nobody_sampler.vocabulary.mistral import mistral_core, read_mistral, read_tekken
 from nobody_sampler.vocabulary.sizes import check_count
 from nobody_sampler.vocabulary.table import BYTE_PIECES, TokenTable, byte_level_bytes, turn_end_first
 
@@ -28,16 +29,21 @@ def read_pretrained(name: str, revision: str | None, limits: Limits) -> TokenTab
     """Read the tokenizer of a model folder or hub repository, with the end tokens that it declares."""
     files = _ModelFiles(name, revision, limits)
     tokenizer = files.read("tokenizer.json")
-    if not tokenizer:
-        raise ConfigError("The model has no tokenizer.json.", place=name, remedy=_USE_TOKENIZER)
+    tekken = {} if tokenizer else files.read("tekken.json")
+    if not tokenizer and not tekken:
+        raise ConfigError(
+            "The model has no tokenizer.json or tekken.json.", place=name, remedy=_USE_TOKENIZER
+        )
     settings = files.read("tokenizer_config.json")
     generation = files.read("generation_config.json")
     try:
-        table = _read(tokenizer, settings.get("added_tokens_decoder") or {})
+        table = (
+            read_tekken(tekken) if tekken else _read(tokenizer, settings.get("added_tokens_decoder") or {})
+        )
         end = settings.get("eos_token") or ""
         spelling = (end["content"] if isinstance(end, dict) else end).encode()
         eos_ids = [token for token in table.special_ids if table.tokens[token] == spelling]
-        eos_ids += id_list(generation.get("eos_token_id"))
+        eos_ids += [*table.eos_ids, *id_list(generation.get("eos_token_id"))]
         eos_ids = eos_ids or id_list(files.read("config.json").get("eos_token_id"))
         return table._replace(eos_ids=turn_end_first(eos_ids, table.tokens))
     except SamplerError as error:
@@ -51,11 +57,14 @@ def read_pretrained(name: str, revision: str | None, limits: Limits) -> TokenTab
 
 
 def read_tokenizer(tokenizer: Any, eos_ids: Iterable[int] | None) -> TokenTable:
-    """Read a tokenizer object of transformers or tokenizers."""
+    """Read a tokenizer object of transformers, tokenizers or mistral-common."""
+    if (core := mistral_core(tokenizer)) is not None:
+        table = read_mistral(core)
+        return table if eos_ids is None else table._replace(eos_ids=eos_ids)
     backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
     if not hasattr(backend, "to_str"):
         raise ConfigError(
-            f"A {type(tokenizer).__name__} is not a tokenizer that the tokenizers library backs.",
+            f"A {type(tokenizer).__name__} is not a tokenizer of the tokenizers library or of mistral-common.",
             place="tokenizer",
             remedy="Pass what AutoTokenizer.from_pretrained returns, or use another Vocabulary loader.",
         )
