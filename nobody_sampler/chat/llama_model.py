@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nobody_sampler.chat.messages import Message
-from nobody_sampler.chat.model import LanguageModel
+from nobody_sampler.chat.model import LanguageModel, has_tools
 from nobody_sampler.config import SamplerConfig
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.extras import require
@@ -32,7 +31,9 @@ class LlamaModel(LanguageModel):
         self.vocabulary = llama_vocabulary(llm, keep_leading_space=False)
         self.context_size = self._cache.context_size
         self.is_precise = False  # even with float32 weights, llama.cpp's cache and attention are float16
-        self.template = llm.metadata.get("tokenizer.chat_template")
+        self._plain_template = llm.metadata.get("tokenizer.chat_template")
+        self.template = llm.metadata.get("tokenizer.chat_template.tool_use", self._plain_template)
+        self._formatters: dict[str | None, Any] = {}
         self._unknown_id = int(llm.metadata.get("tokenizer.ggml.unknown_token_id", 0))
         # llama.cpp starts with exactly one BOS if the file asks for it, whatever the template writes.
         adds_bos = llama_cpp.llama_vocab_get_add_bos(llama_cpp.llama_model_get_vocab(llm.model))
@@ -71,16 +72,20 @@ class LlamaModel(LanguageModel):
         return wanted if self._cache.can_cut_back else 0
 
     def _apply_template(self, messages: list[Message], options: Mapping[str, Any]) -> str:
-        return str(self._formatter(messages=messages, **options).prompt)
+        template = self._plain_template or self.template
+        if template != self.template and has_tools(messages, options):
+            template, options = self.template, {**options, "tools": options.get("tools") or []}
+        if template not in self._formatters:
+            self._formatters[template] = self._formatter(template)
+        return str(self._formatters[template](messages=messages, **options).prompt)
 
-    @cached_property
-    def _formatter(self) -> Any:
+    def _formatter(self, template: str | None) -> Any:
         bos, eos = (
             self.vocabulary.tokens[token].decode() if token >= 0 else ""
             for token in (self._llm.token_bos(), self._llm.token_eos())
         )
         formats = require("llama_cpp.llama_chat_format", "llama-cpp")
-        return formats.Jinja2ChatFormatter(self.template, eos_token=eos, bos_token=bos)
+        return formats.Jinja2ChatFormatter(template, eos_token=eos, bos_token=bos)
 
     def _added_ids(self) -> Iterable[int]:
         llama_cpp = require("llama_cpp", "llama-cpp")

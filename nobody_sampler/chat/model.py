@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nobody_sampler.chat.messages import Message
 from nobody_sampler.chat.prompts import Prompter
 from nobody_sampler.config import SamplerConfig
 
@@ -45,3 +48,8 @@ class LanguageModel(Prompter, ABC):
         """The logits after `tokens`."""
         row: NDArray[np.float32] = self.logits(tokens, 1)[0]
         return row
+
+
+def has_tools(messages: list[Message], options: Mapping[str, Any]) -> bool:
+    """True if tools are offered or were called. A model with a template named "tool_use" then needs that."""
+    return bool(options.get("tools")) or any(m["role"] == "tool" or m.get("tool_calls") for m in messages)
