@@ -33,6 +33,10 @@ class LlamaModel(LanguageModel):
         self.is_precise = False  # even with float32 weights, llama.cpp's cache and attention are float16
         self._plain_template = llm.metadata.get("tokenizer.chat_template")
         self.template = llm.metadata.get("tokenizer.chat_template.tool_use", self._plain_template)
+        self._template_tokens = {
+            name: self.vocabulary.tokens[token].decode(errors="replace") if token >= 0 else ""
+            for name, token in (("bos_token", llm.token_bos()), ("eos_token", llm.token_eos()))
+        }
         self._formatters: dict[str | None, Any] = {}
         self._unknown_id = int(llm.metadata.get("tokenizer.ggml.unknown_token_id", 0))
         # llama.cpp starts with exactly one BOS if the file asks for it, whatever the template writes.
@@ -80,12 +84,8 @@ class LlamaModel(LanguageModel):
         return str(self._formatters[template](messages=messages, **options).prompt)
 
     def _formatter(self, template: str | None) -> Any:
-        bos, eos = (
-            self.vocabulary.tokens[token].decode() if token >= 0 else ""
-            for token in (self._llm.token_bos(), self._llm.token_eos())
-        )
         formats = require("llama_cpp.llama_chat_format", "llama-cpp")
-        return formats.Jinja2ChatFormatter(template, eos_token=eos, bos_token=bos)
+        return formats.Jinja2ChatFormatter(template, **self._template_tokens)
 
     def _added_ids(self) -> Iterable[int]:
         llama_cpp = require("llama_cpp", "llama-cpp")

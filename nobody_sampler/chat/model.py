@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from nobody_sampler.chat.messages import Message
 from nobody_sampler.chat.prompts import Prompter
 from nobody_sampler.config import SamplerConfig
+
+Request = tuple[list[int], int]  # a sequence, and after how many of its last tokens a row is wanted
+Pool = Callable[[Sequence[Request]], list[NDArray[np.float32]]]
 
 
 class LanguageModel(Prompter, ABC):
@@ -43,6 +46,10 @@ class LanguageModel(Prompter, ABC):
     @abstractmethod
     def draft_room(self, length: int, wanted: int) -> int:
         """How many of `wanted` tokens can be run behind `length` others, and then be cut off the cache."""
+
+    def pool(self, context_size: int) -> Pool | None:
+        """A new cache that gives `logits` for many sequences in one pass; `None` if the model has none."""
+        return None
 
     def next_logits(self, tokens: list[int]) -> NDArray[np.float32]:
         """The logits after `tokens`."""

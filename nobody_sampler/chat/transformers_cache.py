@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from nobody_sampler.extras import require
 from nobody_sampler.runtimes.following import shared_length
 
-_CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")  # by version and by architecture
-_STEP_COST = 16  # a pass of one token takes about as long as this many tokens of a prompt
+CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")  # by version and by architecture
+STEP_COST = 16  # a pass of one token takes about as long as this many tokens of a prompt
 _LEAST_STATE = 8  # some versions pad a convolution's state wrongly after fewer tokens than its width
 
 
@@ -27,14 +27,13 @@ class TransformersCache:
 
     def __init__(self, model: Any) -> None:
         self._torch = require("torch", "transformers")
-        self._caches = require("transformers.cache_utils", "transformers")
         self._model = model
         mixin = require("transformers", "transformers").GenerationMixin
         self._accepted = set(inspect.signature(model.forward).parameters)
         # One of these two says which tokens are new, by the version of transformers.
         preparing = inspect.signature(mixin.prepare_inputs_for_generation).parameters
         self._accepted |= preparing.keys() & {"cache_position", "next_sequence_length"}
-        self._short_length = _short_length(model.config.get_text_config(decoder=True))
+        self._short_length = short_length(model.config.get_text_config(decoder=True))
         self._cache: dict[str, Any] = {}  # under the name that the model gave it
         self._tokens: list[int] = []
 
@@ -47,7 +46,7 @@ class TransformersCache:
         with self._torch.inference_mode():
             if kept and self._is_keys_and_values() and (not stale or self._cut_back(stale)):
                 return self._run(tokens, kept, count)
-            if kept >= _LEAST_STATE and not stale and (len(tokens) - kept - 1) * _STEP_COST < len(tokens):
+            if kept >= _LEAST_STATE and not stale and (len(tokens) - kept - 1) * STEP_COST < len(tokens):
                 rows = [self._run(tokens[: end + 1], end, 1) for end in range(kept, len(tokens))]
                 return np.concatenate(rows[-count:])
             return self._run(tokens, 0, count)
@@ -63,12 +62,7 @@ class TransformersCache:
         return max(min([wanted, *(limit - length for limit in limits)]), 0)
 
     def _is_keys_and_values(self) -> bool:
-        """Subclasses do not count: they are how an architecture adds state of its own."""
-        (cache,) = self._cache.values()
-        plain = (self._caches.DynamicLayer, self._caches.DynamicSlidingWindowLayer)
-        return type(cache) is self._caches.DynamicCache and all(
-            type(layer) in plain for layer in cache.layers
-        )
+        return holds_keys_and_values(*self._cache.values())
 
     def _cut_back(self, count: int) -> bool:
         """Drop the last `count` tokens, unless a sliding window has forgotten those before them."""
@@ -99,13 +93,20 @@ class TransformersCache:
         if "logits_to_keep" in self._accepted:  # set last, since Bamba and its kin overwrite it
             inputs["logits_to_keep"] = count
         output = model(**inputs, return_dict=True)
-        if name := next((name for name in _CACHE_NAMES if name in output), None):
+        if name := next((name for name in CACHE_NAMES if name in output), None):
             self._cache, self._tokens = {name: output[name]}, list(tokens)
         rows: NDArray[np.float32] = output.logits[0, -count:].float().cpu().numpy()
         return rows
 
 
-def _short_length(settings: Any) -> int:
+def holds_keys_and_values(cache: Any) -> bool:
+    """True if the cache holds nothing else. A subclass is how an architecture adds state of its own."""
+    caches = require("transformers.cache_utils", "transformers")
+    plain = (caches.DynamicLayer, caches.DynamicSlidingWindowLayer)
+    return type(cache) is caches.DynamicCache and all(type(layer) in plain for layer in cache.layers)
+
+
+def short_length(settings: Any) -> int:
     """The length past which LongRoPE encodes every position anew, the earlier ones too; else 0."""
     name, rope = "original_max_position_embeddings", getattr(settings, "rope_parameters", None) or {}
     return getattr(settings, name, 0) or (rope.get(name, 0) if rope.get("rope_type") == "longrope" else 0)

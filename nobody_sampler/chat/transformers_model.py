@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nobody_sampler.chat.messages import Message
-from nobody_sampler.chat.model import LanguageModel, has_tools
+from nobody_sampler.chat.model import LanguageModel, Pool, has_tools
 from nobody_sampler.chat.transformers_cache import TransformersCache
+from nobody_sampler.chat.transformers_pool import TransformersPool, can_pool
 from nobody_sampler.config import SamplerConfig
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.extras import require
@@ -40,6 +41,9 @@ class TransformersModel(LanguageModel):
         self.is_precise = _is_precise(model)
         self.template = None if tokenizer.chat_template is None else _tool_template(tokenizer)
         self._unknown_id = tokenizer.unk_token_id
+        self._template_tokens = {
+            name: str(getattr(tokenizer, name) or "") for name in ("bos_token", "eos_token")
+        }
         self._opening = []  # a template writes its own
         if self.template is None:
             probe = tokenizer("a", return_special_tokens_mask=True)
@@ -85,6 +89,9 @@ class TransformersModel(LanguageModel):
 
     def draft_room(self, length: int, wanted: int) -> int:
         return self._cache.draft_room(length, wanted)
+
+    def pool(self, context_size: int) -> Pool | None:
+        return TransformersPool(self._model) if can_pool(self._model, context_size) else None
 
     def _apply_template(self, messages: list[Message], options: Mapping[str, Any]) -> str:
         if isinstance(self._tokenizer.chat_template, dict):  # any list of tools chooses "tool_use"

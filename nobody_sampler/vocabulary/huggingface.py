@@ -64,7 +64,7 @@ def read_tokenizer(tokenizer: Any, eos_ids: Iterable[int] | None) -> TokenTable:
     backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
     if not hasattr(backend, "to_str"):
         raise ConfigError(
-            f"A {type(tokenizer).__name__} is not a tokenizer of the tokenizers library or of mistral-common.",
+            f"A {type(tokenizer).__name__} is not a tokenizer of tokenizers or of mistral-common.",
             place="tokenizer",
             remedy="Pass what AutoTokenizer.from_pretrained returns, or use another Vocabulary loader.",
         )

@@ -1,5 +1,7 @@
 """Cached logits against a pass with no cache, for each kind of cache, over all that a chat does with one."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ import transformers
 
 from nobody_sampler import Chat, ContextFullError, build_sampler
 from nobody_sampler.chat.transformers_cache import TransformersCache
+from nobody_sampler.chat.transformers_pool import TransformersPool, can_pool
 from nobody_sampler.runtimes.llama_cache import LlamaCache
 from tests.chat.helpers import chat_with, record_evaluations, record_inputs, templated, user
 from tests.runtimes.models import every_gguf_logit, load_gguf, tiny_llama, tokenizer
@@ -85,8 +88,7 @@ def test_transformers_gives_the_logits_of_an_uncached_pass(kind):
     model = tiny(kind)
     cache, rival = TransformersCache(model), TransformersCache(model)
     for tokens, count in REQUESTS:
-        with torch.no_grad():
-            wanted = model(torch.tensor([tokens]), use_cache=False).logits[0, -count:]
+        wanted = uncached(model, tokens, count)
         rival.logits([99, 98, 97], 1)
         np.testing.assert_allclose(cache.logits(tokens, count), wanted, atol=1e-3, err_msg=str(tokens))
 
@@ -102,14 +104,61 @@ def test_a_cache_is_built_again_only_when_it_cannot_go_back(kind, passes):
     assert list(map(len, seen)) == passes
 
 
+POOLED = ["llama", "gpt2", "mistral", "gemma2", "gemma3", "granitemoehybrid"]
+
+
+def uncached(model, tokens, count):
+    with torch.no_grad():
+        return model(torch.tensor([tokens]), use_cache=False).logits[0, -count:]
+
+
+def test_only_a_cache_of_keys_and_values_is_pooled():
+    pooled = [kind for kind in (*KINDS, "gemma3") if can_pool(tiny(kind), 100)]
+    assert pooled == POOLED[:-1]
+
+
+@pytest.mark.parametrize("kind", POOLED)
+def test_a_pool_gives_each_sequence_the_logits_of_an_uncached_pass(kind, monkeypatch):
+    monkeypatch.setattr("nobody_sampler.chat.transformers_pool._LONGEST_PIECE", 16)
+    model = tiny(kind, **{"layer_types": ["attention"] * 2} if kind == "granitemoehybrid" else {})
+    assert can_pool(model, 100)
+    pool, draw, sequences = TransformersPool(model), random.Random(0), [PROMPT[:20]] * 4
+    for _ in range(12):  # each goes on, goes back, or gives its place to a new one
+        kept = [draw.choice([len(each), len(each), len(each) - 2, 20, 0]) for each in sequences]
+        new = [draw.choices([3, 4, 5], k=draw.choice([1, 1, 3, 20])) for _ in sequences]
+        sequences = [each[:end] + more for each, end, more in zip(sequences, kept, new, strict=True)]
+        requests = [(each, draw.randint(1, min(len(each), 4))) for each in sequences]
+        for request, rows in zip(requests, pool(requests), strict=True):
+            np.testing.assert_allclose(rows, uncached(model, *request), atol=1e-3, err_msg=str(request))
+
+
+def test_a_pool_runs_a_shared_start_once_and_uses_its_slots_again():
+    model = tiny("llama")
+    pool, seen = TransformersPool(model), record_inputs(model)
+    pool([([*PROMPT, 60], 1), ([*PROMPT, 61, 62], 1)])
+    pool([([*PROMPT, 60, 63], 1), ([*PROMPT, 61, 64], 1)])
+    assert seen == [[*PROMPT, 60, 61, 62], [63, 64]]
+    for token in range(60, 160):
+        pool([([*PROMPT, token, token], 1), ([*PROMPT, 7, token], 1)])
+    assert max(map(len, seen[2:])) == 3 and max(each.shape[2] for each in pool._pools.values()) < 60
+
+
+def test_a_nan_in_one_sequence_spoils_no_other():
+    model = tiny("llama")
+    model.get_input_embeddings().weight.data[99] = torch.nan
+    bad, good = TransformersPool(model)([([*PROMPT, 99], 1), ([*PROMPT, 60], 1)])
+    assert np.isnan(bad).all()
+    np.testing.assert_allclose(good, uncached(model, [*PROMPT, 60], 1), atol=1e-3)
+
+
 @pytest.mark.runtimes
 @pytest.mark.parametrize("architecture", ["llama", "gemma2", "mamba"])
 def test_llama_cpp_gives_the_logits_of_an_uncached_pass(tmp_path, architecture):
     path = write_random_model(tmp_path / "m.gguf", architecture=architecture, context=2048)
     small_window_cache = {"n_ctx": 2048, "n_batch": 16, "n_ubatch": 16, "swa_full": False}
-    cache, uncached = LlamaCache(load_gguf(path, **small_window_cache)), every_gguf_logit(path, n_ctx=2048)
+    cache, whole = LlamaCache(load_gguf(path, **small_window_cache)), every_gguf_logit(path, n_ctx=2048)
     for tokens, count in [*REQUESTS, (PROMPT, 35), (PROMPT * 20, 1), ([*PROMPT, 9], 1)]:
-        np.testing.assert_allclose(cache.logits(tokens, count), uncached(tokens)[-count:], atol=0.02)
+        np.testing.assert_allclose(cache.logits(tokens, count), whole(tokens)[-count:], atol=0.02)
 
 
 @pytest.mark.runtimes
