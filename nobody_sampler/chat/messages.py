@@ -120,18 +120,12 @@ def _arguments(call: Any, place: str) -> dict[str, Any]:
     return dict(plain_data(arguments, place))
 
 
-def for_template(message: Message, *, as_openai: bool = False) -> Message:
-    """A checked message with text for content and mappings for arguments, or with OpenAI's null and JSON."""
+def for_template(message: Message) -> Message:
+    """A checked message with text or None for its content, and mappings for its calls' arguments."""
     shaped = {key: value for key, value in message.items() if value is not None and key != "tool_calls"}
-    shaped["content"] = _text(message.get("content") or "", "content")
+    shaped["content"] = None if message.get("content") is None else _text(message["content"], "content")
     for call in message.get("tool_calls") or ():
-        arguments: Any = _arguments(call, "tool_calls")
-        if as_openai:
-            arguments, shaped["content"] = (
-                json.dumps(arguments, ensure_ascii=False),
-                shaped["content"] or None,
-            )
-        function = call["function"] | {"arguments": arguments}
+        function = call["function"] | {"arguments": _arguments(call, "tool_calls")}
         shaped.setdefault("tool_calls", []).append({"type": "function"} | call | {"function": function})
     return shaped
 

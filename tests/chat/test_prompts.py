@@ -74,9 +74,52 @@ def test_a_template_that_wants_openais_own_shape_gets_it_and_one_that_drops_call
     )
     messages = [user("Hi"), calling("f", {"é": 1}), RESULT]
     assert tokenizer().decode(given_to(model, chat_with(model, template=template), messages)) == 'f{"é": 1}'
-    with pytest.warns(UserWarning, match="leaves out tool calls") as caught:
+    with pytest.raises(ConfigError, match="leaves out tool calls"):
         chat_with(model).ask([user("Hi"), calling("weather", {}), RESULT])
-    assert caught[0].filename == __file__
+    without_results = TOOLS.replace("in messages", "in messages if m.role != 'tool'")
+    with pytest.raises(ConfigError, match="leaves out the results"):
+        chat_with(model, template=without_results).ask(messages)
+
+
+def test_arguments_may_be_wanted_as_text_beside_empty_content(model):
+    template = (
+        "{% for m in messages %}{{ '|' + m.content }}{% for call in m.tool_calls %}"
+        "{{ call.function.name + call.function.arguments }}{% endfor %}{% endfor %}"
+    )
+    tokens = given_to(
+        model, chat_with(model, template=template), [user("Hi"), calling("f", {"a": 1}), RESULT]
+    )
+    assert tokenizer().decode(tokens) == '|Hi|f{"a": 1}|sunny'
+
+
+def test_a_template_that_writes_one_call_of_a_message_gets_a_message_for_each(model):
+    template = (
+        "{% for m in messages %}|{{ m.content }}{% for call in (m.tool_calls or [])[:1] %}"
+        "{{ call.function.name }}{{ call.function.arguments | tojson }}{% endfor %}{% endfor %}"
+    )
+    calls = [*calling("f", {}, "a")["tool_calls"], *calling("g", {}, "b")["tool_calls"]]
+    results = [RESULT | {"tool_call_id": id, "content": id.upper()} for id in "ba"]
+    messages = [user("Hi"), ANSWER | {"tool_calls": calls}, *results]
+    tokens = given_to(model, chat_with(model, template=template), messages)
+    assert tokenizer().decode(tokens) == "|Hi|Hello.f{}|A|g{}|B"
+
+
+def test_a_tool_that_the_template_fails_on_is_shown_with_plainer_types_or_named(model):
+    template = (
+        "{% for tool in tools %}{{ tool.function.name.encode('ascii').decode() }}"
+        "{% for each in tool.function.parameters.properties.values() %}"
+        "{{ ': ' + each.type + '. ' + each.description }}{% endfor %}{% endfor %}"
+    )
+    prompter = TransformersModel(model, with_template(template))
+
+    def shown(name):
+        parameters = {"properties": {"city": {"type": ["string", "null"], "description": "Where."}}}
+        tools = [{"type": "function", "function": {"name": name, "parameters": parameters}}]
+        return tokenizer().decode(prompter.encode([user("Hi")], {"tools": tools}))
+
+    assert shown("f") == 'f: string. Where. JSON Schema: {"type": ["string", "null"]}'
+    with pytest.raises(ConfigError, match="fails on the tool 'é'"):
+        shown("é")
 
 
 def test_a_restored_history_gives_the_same_reply(model):
@@ -232,17 +275,17 @@ def test_an_end_token_that_is_not_flagged_special_stays_text_too():
     assert 49152 not in TransformersModel(model, own).encode([user("a<turn_over>b")])
 
 
-def test_a_marker_that_is_not_flagged_special_stays_text_beside_tools():
-    own, model = with_template(TOOLS + "<result>", copy.deepcopy(tokenizer())), tiny_llama(vocab_size=49154)
-    own.add_tokens(["<result>", "<other>"])  # the template writes only the first
-    prompter, text = TransformersModel(model, own), "a<result><other>"
-    for messages, options in (
-        ([user("Hi"), calling("f", {}), RESULT | {"content": text}], {}),
-        ([user(text)], {"tools": [{"type": "function", "function": {"name": "f"}}]}),
+def test_a_marker_that_is_not_flagged_special_stays_text_if_the_template_writes_it():
+    template = TOOLS + "<result>{{ '<' ~ messages[-1].role ~ '>' }}"
+    own, model = with_template(template, copy.deepcopy(tokenizer())), tiny_llama(vocab_size=49155)
+    own.add_tokens(["<result>", "<tool>", "<other>"])
+    prompter, text = TransformersModel(model, own), "a<result><tool><other>"
+    for messages, counts in (
+        ([user("Hi"), calling("f", {}), RESULT | {"content": text}], [1, 1, 1]),
+        ([user(text)], [1, 0, 1]),
     ):
-        tokens = prompter.encode(messages, options)
-        assert (tokens.count(49152), tokens.count(49153)) == (1, 1) and text in own.decode(tokens)
-    assert prompter.encode([user(text)]).count(49152) == 2  # with no tools, as the tokenizer has it
+        tokens = prompter.encode(messages)
+        assert [tokens.count(49152 + at) for at in range(3)] == counts and text in own.decode(tokens)
 
 
 def test_sentencepiece_gains_no_space_where_a_spelling_is_cut():

@@ -108,11 +108,12 @@ def test_the_samplers_schema_is_the_answer_when_no_tool_is_called():
         called.parsed()
 
 
-def test_a_named_format_ends_on_its_own_token_and_warns_if_the_tools_are_not_shown():
+def test_a_named_format_ends_on_its_own_token_and_the_tools_must_be_shown():
     format = ToolFormat(call="<reponame>{name}{arguments}", parallel=False, end_tokens=["<filename>"])
     chat = chat_with(tiny_llama(), saying('<reponame>weather{"city": "Oslo"}<filename>'))
-    with pytest.warns(UserWarning, match="leaves out the tools"):
-        reply = chat.ask("Hi", tools=ToolCalls([weather], format))
+    with pytest.raises(SamplerError, match="leaves out the tools"):
+        chat.ask("Hi", tools=ToolCalls([weather], format))
+    reply = chat.ask("You may call weather(city).", tools=ToolCalls([weather], format))
     assert (reply.tool_calls[0].arguments, reply.text) == ({"city": "Oslo"}, "")
     assert tokenizer().decode(reply.token_ids[-1]) == "<filename>"
 

@@ -1,7 +1,8 @@
 """Work out a `ToolFormat` from a chat template.
 
 The `sandbox` renders it. `samples` has it write turns with known words in them, `inference` reads the markup
-around those words, and `round_trip` checks the result on harder calls than it was read from.
+around those words, and `round_trip` checks the result on harder calls than it was read from. `history`
+shapes a real conversation so that the template can write it.
 """
 
 from .inference import format_of

@@ -10,10 +10,9 @@ import re
 
 from ..format import PLAIN, ReasoningState
 from ..markup import TAG, common_start
-from .samples import EOS, KEYS, NAMES, REPLY, THOUGHT, VALUES, Samples, unsure
+from .history import NAMES, ONE_CALL, REPLY, THOUGHT, TWO_CALLS, VALUES
+from .samples import EOS, Samples, unsure
 
-ONE_CALL = [(NAMES[0], {KEYS[0]: VALUES[0]})]
-TWO_CALLS = [*ONE_CALL, (NAMES[1], {KEYS[0]: VALUES[1]})]
 _SIDES = re.compile(r"start|begin|end|open|close|prefix|suffix|[^a-z]")
 
 

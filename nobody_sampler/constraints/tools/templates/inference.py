@@ -18,9 +18,10 @@ from nobody_sampler.work import Work
 
 from ..format import PLAIN, ToolFormat
 from ..markup import SLOT, TAG, common_end, common_start
-from .framing import ONE_CALL, TWO_CALLS, Framing
+from .framing import Framing
+from .history import IDS, KEYS, NAMES, ONE_CALL, REPLY, TWO_CALLS, VALUES, Call
 from .round_trip import check
-from .samples import EOS, IDS, KEYS, NAMES, REPLY, VALUES, Call, Samples, unsure
+from .samples import EOS, Samples, unsure
 from .sandbox import PLACE, RenderError, Template
 
 _NUMBER = re.compile(r"(?<![\w.])\d+(?!\w)")
@@ -36,7 +37,7 @@ def format_of(source: str, options: Mapping[str, Any], limits: Limits) -> ToolFo
         raise ConfigError(cause, place=PLACE, remedy=remedy)
     source = source.removeprefix("\ufeff")
     with Work(limits, "max_compile_steps", PLACE):
-        samples = Samples(Template(source, limits), options)
+        samples = Samples(Template(source, limits), options, has_tools=True)
         try:
             framing = Framing(samples, source)
             return check(_Inference(samples, framing).format(), samples, framing, limits)

@@ -17,7 +17,8 @@ from nobody_sampler.limits import Limits
 from ..constraint import ToolCalls
 from ..format import ToolFormat, ValueSpelling
 from .framing import Framing
-from .samples import NAMES, REPLY, THOUGHT, Call, Samples, unsure
+from .history import NAMES, REPLY, THOUGHT, Call
+from .samples import Samples, unsure
 
 _AWKWARD = ' It\'s "é" <b> & 日本 \\ {x}, y:\n\tz '
 _TAME = " é <b> & 日本 {x}, y=(z) "  # templates of the Python style escape nothing, though their models do
