@@ -126,7 +126,7 @@ class Constraint(ABC):
         """The constructor's first argument, as JSON data and constraints."""
         return getattr(self._settings, self.kind)
 
-    def _arguments(self) -> tuple[Any, ...]:
+    def _positional(self) -> tuple[Any, ...]:
         """The constructor's positional arguments."""
         return (self._source(),)
 
@@ -169,7 +169,7 @@ class Constraint(ABC):
     def __repr__(self) -> str:
         shown = ", ".join(
             repr(_data(each) if isinstance(each, tuple) else each)
-            for each in self._arguments()[:_LONGEST_REPR]
+            for each in self._positional()[:_LONGEST_REPR]
         )
         arguments = [shown if len(shown) <= _LONGEST_REPR else shown[: _LONGEST_REPR - 3] + "..."]
         arguments += [f"{name}={value!r}" for name, value in self._all_options().items()]
@@ -181,7 +181,7 @@ class Constraint(ABC):
         super().__setattr__(name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), **self._all_options(), limits=self.limits), self._arguments()
+        return partial(type(self), **self._all_options(), limits=self.limits), self._positional()
 
     def __deepcopy__(self, memo: object) -> Constraint:
         return self

@@ -140,7 +140,7 @@ class _Chain(Composite):
     def _source(self) -> tuple[Piece, ...]:
         return self._pieces
 
-    _arguments = _source
+    _positional = _source
 
 
 class _ConcatSettings(Settings):
