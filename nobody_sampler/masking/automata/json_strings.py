@@ -1,26 +1,36 @@
-"""All that the engine knows about JSON strings: their escapes, and their closing quote.
+r"""All that the engine knows about JSON strings: their escapes, and their closing quote.
 
 The lexemes here read what follows the opening quote. For the language `a\n`, they take `a\n"` and
-`\u0061\u000a"` alike. A schema's patterns, lengths and excluded words are all about the decoded text.
+`a\u000a"` alike. A schema's patterns, lengths and excluded words are all about the decoded text.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import cache
 from json.encoder import encode_basestring
 from typing import ClassVar, Self
 
 from nobody_sampler.caches import intern
-from nobody_sampler.masking.languages import ANYTHING, CharSet, Language, partition
+from nobody_sampler.masking.languages import (
+    ANY_CHAR,
+    ANYTHING,
+    CharSet,
+    Language,
+    Repetition,
+    live_steps,
+    partition,
+)
 
 from .exclusions import Excluding, Exclusion
 from .lexemes import DONE, Lexeme
-from .spelling import ASTRAL, Digits, MidCharacter, Spelling, Utf8, utf8_edges
+from .spelling import ASTRAL, Digits, MidCharacter, Moves, Spelling, Utf8, spell, utf8_edges
 
 QUOTE, _BACKSLASH = b'"\\'
 _SHORT_ESCAPES = dict(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True))
 _NEVER_RAW = (*range(0x20), QUOTE, _BACKSLASH)
+_PLAIN_ASCII = CharSet((0x20, 0x7F)) - CharSet.of('"\\')
 _WHOLE_ESCAPE = re.compile(rb"\\(?:[^u]|u[dD][89abAB]..\\u....|u(?![dD][89abAB])....)", re.DOTALL)
 _UP_TO_QUOTE = re.compile(rb'(?:[^"\\]|\\.)*(?=")', re.DOTALL)
 
@@ -50,23 +60,62 @@ def _unescape(body: bytes) -> bytes:
     return _WHOLE_ESCAPE.sub(character, body) if _BACKSLASH in body else body
 
 
-class Quoted(Utf8):
-    """Between two characters of a JSON string. `spell(language, Quoted)` gives the first state."""
+class InString(Utf8):
+    r"""Between two characters of a string that has escapes.
+
+    Only a free string may write plain ASCII by its number, as in `\u0030`. Under a pattern, a model whose
+    character is refused would flee into such escapes, and spell digits that it cannot read.
+    """
 
     __slots__ = ()
-    written = staticmethod(quote_body)
+    follows_pattern: ClassVar[bool] = False  # the pattern is satisfied, so the language no longer shows it
 
     def __init__(self, language: Language) -> None:
         super().__init__(language)
         self.accepting = self.closed = False
+
+    def _is_free(self) -> bool:
+        return _is_any_text(self.language) and not self.follows_pattern
+
+    def moves(self) -> Moves:
+        kind = type(self)
+        open_kind = kind if _is_any_text(self.language) else _after_pattern(kind)
+        steps = live_steps(self.language)
+        return tuple((chars, spell(rest, open_kind if _is_any_text(rest) else kind)) for chars, rest in steps)
+
+    def _backslash(self, moves: Moves, escape: type[Escape]) -> dict[int, Lexeme]:
+        """The edge for a backslash, if an escape can spell one of the next characters."""
+        barred = CharSet(()) if self._is_free() else _PLAIN_ASCII
+        moves = without(moves, barred - escape.by_letter)
+        return {_BACKSLASH: intern(escape, moves, barred)} if moves else {}
+
+
+def _is_any_text(language: Language) -> bool:
+    """Does it say nothing of a string but its length?"""
+    return (language.body if isinstance(language, Repetition) else language) is ANY_CHAR
+
+
+@cache
+def _after_pattern(kind: type[InString]) -> type[InString]:
+    return type(kind.__name__, (kind,), {"__slots__": (), "follows_pattern": True})
+
+
+def without(moves: Moves, barred: CharSet) -> Moves:
+    return tuple((rest, target) for chars, target in moves if (rest := chars - barred))
+
+
+class Quoted(InString):
+    """Between two characters of a JSON string. `spell(language, Quoted)` gives the first state."""
+
+    __slots__ = ()
+    written = staticmethod(quote_body)
 
     def _expand(self) -> dict[int, Lexeme]:
         moves = self.moves()
         edges = utf8_edges(moves)
         for byte in edges.keys() & _NEVER_RAW:
             del edges[byte]
-        if moves:
-            edges[_BACKSLASH] = intern(_Escape, moves)
+        edges |= self._backslash(moves, Escape)
         if self.language.nullable:
             edges[QUOTE] = DONE
         return edges
@@ -78,20 +127,25 @@ class Hex(Digits):
     bytes_of_digit: ClassVar = [set(b"%x%X" % (digit, digit)) for digit in range(16)]
 
 
-def escape_edges(state: MidCharacter, escapes: dict[int, int]) -> dict[int, Lexeme]:
-    """The edges after a backslash. `escapes` gives the character that each letter stands for."""
-    return {letter: to for letter, code in escapes.items() for chars, to in state.moves if code in chars}
+class Escape(MidCharacter):
+    """After a backslash in a JSON string. The characters in `barred` may not be given by their number."""
 
+    __slots__ = ("barred",)
+    short: ClassVar = _SHORT_ESCAPES  # the character that each letter stands for
+    by_letter: ClassVar = CharSet.of(bytes(short.values()).decode())
 
-class _Escape(MidCharacter):
-    """After a backslash in a JSON string."""
+    def __init__(self, moves: Moves, barred: CharSet) -> None:
+        super().__init__(moves)
+        self.barred = barred
 
-    __slots__ = ()
+    def _by_number(self, moves: Moves) -> dict[int, Lexeme]:
+        return {ord("u"): intern(_Unicode, moves)} if moves else {}
 
     def _expand(self) -> dict[int, Lexeme]:
-        edges = escape_edges(self, _SHORT_ESCAPES)
-        edges[ord("u")] = intern(_Unicode, self.moves)
-        return edges
+        short = {
+            letter: to for letter, code in self.short.items() for chars, to in self.moves if code in chars
+        }
+        return short | self._by_number(without(self.moves, self.barred))
 
 
 class _Unicode(MidCharacter):
@@ -138,7 +192,7 @@ class StringExclusion(Exclusion):
 
     def _ends_for_good(self, word: bytes) -> bool:
         state = self.base.advance(quote_body(word.decode())[:-1], 0)[0]
-        return state is not None and _BACKSLASH not in state.edges()  # an escape can spell any character
+        return state is not None and state.edges().keys() <= {QUOTE}
 
     def state(self, base: Lexeme, prefix: bytes, escape: bytes) -> Lexeme:
         return _ExcludingString(self, base, prefix, escape) if self.touches(prefix) else base

@@ -1,4 +1,4 @@
-r"""Python's string literals, after the opening quote. For the language `a\n`, `a\n'` and `\x61\x0a'` will do.
+r"""Python's string literals, after the opening quote. For the language `a\n`, `a\n'` and `a\x0a'` will do.
 
 They differ from JSON's strings: there is `\'` and no `\/`, and `\U0001f600` in place of a surrogate pair.
 """
@@ -8,11 +8,11 @@ from __future__ import annotations
 from typing import ClassVar
 
 from nobody_sampler.caches import intern
-from nobody_sampler.masking.languages import CharSet, Language
+from nobody_sampler.masking.languages import CharSet
 
-from .json_strings import Hex, escape_edges
+from .json_strings import Escape, Hex, InString, without
 from .lexemes import DONE, Lexeme
-from .spelling import MidCharacter, Utf8, utf8_edges
+from .spelling import Moves, utf8_edges
 
 _BACKSLASH = ord("\\")
 _SHORT_ESCAPES = dict(zip(b"'\"\\abfnrtv", b"'\"\\\a\b\f\n\r\t\v", strict=True))
@@ -21,15 +21,11 @@ _HEX_ESCAPES = {ord("x"): 2, ord("u"): 4, ord("U"): 8}  # how many digits follow
 _WRITTEN = {code: f"\\x{code:02x}" for code in range(0x20)} | {10: "\\n", _BACKSLASH: "\\\\"}
 
 
-class InSingleQuotes(Utf8):
+class InSingleQuotes(InString):
     """Between two characters of a literal. `spell(language, InSingleQuotes)` gives the first state."""
 
     __slots__ = ()
     quote: ClassVar[str] = "'"
-
-    def __init__(self, language: Language) -> None:
-        super().__init__(language)
-        self.accepting = self.closed = False
 
     @classmethod
     def written(cls, text: str) -> bytes:
@@ -40,8 +36,7 @@ class InSingleQuotes(Utf8):
         edges = {
             byte: to for byte, to in utf8_edges(moves).items() if byte not in _NEVER_RAW and byte != quote
         }
-        if moves:
-            edges[_BACKSLASH] = intern(_Escape, moves)
+        edges |= self._backslash(moves, _Escape)
         if self.language.nullable:
             edges[quote] = DONE
         return edges
@@ -52,15 +47,14 @@ class InDoubleQuotes(InSingleQuotes):
     quote = '"'
 
 
-class _Escape(MidCharacter):
-    """After a backslash."""
-
+class _Escape(Escape):
     __slots__ = ()
+    short = _SHORT_ESCAPES
+    by_letter = CharSet.of(bytes(short.values()).decode())
 
-    def _expand(self) -> dict[int, Lexeme]:
-        edges = escape_edges(self, _SHORT_ESCAPES)
-        for letter, digits in _HEX_ESCAPES.items():
-            reach = CharSet((0, min(16**digits, 0x110000)))
-            if moves := tuple((within, target) for chars, target in self.moves if (within := chars & reach)):
-                edges[letter] = intern(Hex, moves, digits)
-        return edges
+    def _by_number(self, moves: Moves) -> dict[int, Lexeme]:
+        return {
+            letter: intern(Hex, within, digits)
+            for letter, digits in _HEX_ESCAPES.items()
+            if (within := without(moves, ~CharSet((0, min(16**digits, 0x110000)))))
+        }

@@ -100,14 +100,14 @@ def test_a_token_is_allowed_exactly_when_a_valid_text_goes_on_that_way(seed):
 
 
 def spellings(word):
-    """Each character as itself or escaped; the letters used here have no hexadecimal letter in their code."""
-    forms = [(char, f"\\u{ord(char):04x}") for char in word]
+    """Each character as itself, or escaped unless it is ASCII. No code here has a hexadecimal letter."""
+    forms = [[char] if char.isascii() else [char, f"\\u{ord(char):04x}"] for char in word]
     return ['"' + "".join(chars) + '"' for chars in itertools.product(*forms)]
 
 
 @pytest.mark.parametrize("container", ["keys", "items"])
 def test_strings_that_run_out_are_compared_decoded(container):
-    words = {"type": "string", "pattern": "^(a|ab|b)$"}
+    words = {"type": "string", "pattern": "^(a|aĀ|Ā)$"}
     schema = {
         "keys": {
             "type": "object",
@@ -117,7 +117,7 @@ def test_strings_that_run_out_are_compared_decoded(container):
         "items": {"type": "array", "items": words, "uniqueItems": True},
     }[container]
     texts = set()
-    for chosen in (keys for size in range(4) for keys in itertools.permutations(KEYS, size)):
+    for chosen in (keys for size in range(4) for keys in itertools.permutations(["a", "aĀ", "Ā"], size)):
         for spelled in itertools.product(*map(spellings, chosen)):
             members = ",".join(word + ":1" * (container == "keys") for word in spelled)
             texts.add((f"{{{members}}}" if container == "keys" else f"[{members}]").encode())
