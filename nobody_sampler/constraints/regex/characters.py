@@ -11,6 +11,7 @@ from nobody_sampler.work import spend
 
 from ..regex import unicode
 from .meanings import ECMA, character_class
+from .posix import MEANINGS, POSIX_CLASS
 from .tree import Span
 
 Member = int | str | CharSet  # a code point, the letter of a shorthand such as \d, or a property's set
@@ -127,6 +128,8 @@ def class_of(members: list[Member], negated: bool, flags: int) -> CharSet:
 def read_class(cursor: Cursor) -> CharSet:
     """The characters of a `[...]`."""
     source, opening = cursor.source, cursor.offset
+    if posix := cursor.take(POSIX_CLASS):  # without its outer brackets, which can mean nothing else
+        return class_of([_posix_members(posix)], False, cursor.flags)
     cursor.offset += 1
     negated = cursor.skip("^")
     # `[]` and `[^]` are whole classes in ECMA-262. To Python that bracket is a member, and one more follows.
@@ -156,5 +159,12 @@ def _read_member(cursor: Cursor, opening: int) -> Member:
         raise cursor.error(opening, "This class is never closed.", r"Add ], or write \[ to match a bracket.")
     if char == "\\":
         return read_escape(cursor, in_class=True)
+    if posix := cursor.take(POSIX_CLASS):
+        return _posix_members(posix)
     cursor.offset += 1
     return ord(char)
+
+
+def _posix_members(found: re.Match[str]) -> CharSet:
+    written = f"[{found[1]}{MEANINGS[found[2]]}]"
+    return read_class(Cursor(written, "", 0, (written, 0)))

@@ -1,4 +1,4 @@
-r"""POSIX classes, which Python and ECMA-262 lack: to them `[[:digit:]]` is one of `[:digt`, then `]`."""
+r"""POSIX classes, such as `[[:digit:]]`. Patterns read them as PCRE and Rust do; GBNF has none."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 from itertools import islice
 from typing import NamedTuple
 
-_MEANINGS = {
+MEANINGS = {
     "alnum": "a-zA-Z0-9",
     "alpha": "a-zA-Z",
     "ascii": r"\x00-\x7f",
@@ -22,7 +22,8 @@ _MEANINGS = {
     "word": "a-zA-Z0-9_",
     "xdigit": "0-9a-fA-F",
 }
-_CLASS = re.compile(rf"\\.|\[:(\^?)({'|'.join(_MEANINGS)}):\]", re.DOTALL)
+_CLASS = re.compile(rf"\\.|\[:(\^?)({'|'.join(MEANINGS)}):\]", re.DOTALL)
+POSIX_CLASS = re.compile(rf"\[:(\^?)({'|'.join(MEANINGS)}):\]")
 _MOST = 100
 
 
@@ -42,7 +43,7 @@ def posix_classes(pattern: str) -> list[PosixClass]:
             match.start(),
             len(match[0]),
             f"{match[0]} is a POSIX class, and this syntax has none: it is read as those very characters.",
-            f"Write [{match[1]}{_MEANINGS[match[2]]}] in place of [{match[0]}].",
+            f"Write [{match[1]}{MEANINGS[match[2]]}] in place of [{match[0]}].",
         )
         for match in islice(found, _MOST)
     ]

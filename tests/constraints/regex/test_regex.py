@@ -4,6 +4,7 @@ import re
 import sys
 
 import pytest
+import regex
 
 from nobody_sampler import Choice, ConstraintError, LimitError, Limits, Regex, UnsupportedError
 from nobody_sampler.constraints.regex import ecma_search, unicode
@@ -165,3 +166,34 @@ def test_bad_choices(choices, place):
 def test_constraints_are_values(constraint):
     copy = pickle.loads(pickle.dumps(constraint))
     assert (copy, hash(copy)) == (constraint, hash(constraint))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "alnum",
+        "alpha",
+        "ascii",
+        "blank",
+        "cntrl",
+        "digit",
+        "graph",
+        "lower",
+        "print",
+        "punct",
+        "space",
+        "upper",
+        "word",
+        "xdigit",
+    ],
+)
+def test_a_posix_class_means_what_it_does_elsewhere(name):
+    characters = [*map(chr, range(128)), "é"]
+    for pattern in (f"[[:{name}:]]", f"[^[:{name}:]_]", f"[[:^{name}:]]"):
+        expected = regex.findall(f"(?a){pattern}", "".join(characters))
+        assert list(filter(Regex(pattern).matches, characters)) == expected
+
+
+def test_a_posix_class_may_lack_its_outer_brackets_and_an_escaped_one_is_text():
+    assert Regex("[:digit:]+").matches("42")
+    assert Regex(r"\[:digit:]").matches("[:digit:]")
