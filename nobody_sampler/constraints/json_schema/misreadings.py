@@ -1,6 +1,6 @@
 """Warnings for a schema that is valid, and cannot mean what its author meant.
 
-`{"name": "f", "parameters": {...}}` has no keyword at all, so by the standard it allows any value.
+`{"minimum": 2, "maximum": 1}` has no number. Slips that have one reading are mended in `reading/slips.py`.
 """
 
 from __future__ import annotations
@@ -8,34 +8,26 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
 
 from nobody_sampler.constraints.overlap import overlaps
-from nobody_sampler.constraints.regex import ecma_search, posix_classes
+from nobody_sampler.constraints.regex import ecma_search
 from nobody_sampler.errors import ConstraintError
 from nobody_sampler.limits import Limits
 from nobody_sampler.work import Work
 
 from .diagnosis import CONTRADICTION, empty_part, empty_path, pointer_of
-from .reading.dialects import TYPES
 from .reading.document import Document, Site
-from .reading.keywords import ASSERTIONS, active_keywords, is_property, wrapped_schema
+from .reading.keywords import ASSERTIONS, active_keywords, is_property
 from .solving.context import Context
 from .values.shapes import ObjectShape, Schema, Word
-
-_ANNOTATIONS = {
-    *("title", "description", "default", "example", "examples", "deprecated", "readOnly", "writeOnly"),
-    *("id", "definitions", "contentEncoding", "contentMediaType", "contentSchema", "nullable"),
-}
 
 
 def misreadings(
     document: Document, context: Context, reachable: list[Schema], limits: Limits
 ) -> list[ConstraintError]:
     found: list[ConstraintError] = []
-    for schema, site in list(document.sites.items()):
-        found += _wrappers(site, schema is document.root)
-        found += (*_ignored_keywords(site), *_posix_classes(site), *_overlapping_patterns(site, limits))
+    for site in list(document.sites.values()):
+        found += (*_ignored_keywords(site), *_overlapping_patterns(site, limits))
     # The masks may never have needed these answers, which can be too hard to get. Then there is no warning.
     with suppress(ConstraintError), Work(limits, "max_compile_steps", "json_schema"):
         for schema, site in list(document.sites.items()):
@@ -44,36 +36,6 @@ def misreadings(
         for schema in reachable:
             found += _keys_ruled_out(schema.values.objects if schema.values else (), context)
     return list({(each.place, each.cause): each for each in found}.values())
-
-
-def _wrappers(site: Site, is_root: bool) -> Iterator[ConstraintError]:
-    """A schema in an envelope, properties without the word "properties", or a sample in place of a schema."""
-    active = active_keywords(site)
-    others = [key for key in site.contents if key not in ASSERTIONS | _ANNOTATIONS and key[:1] != "$"]
-    if active - {"type", "required", "additionalProperties"}:
-        return
-    if path := wrapped_schema(site.contents):
-        yield ConstraintError(
-            f'"{path[0]}" is not a keyword, so the schema inside it has no effect.',
-            place=site.pointer(path[0]),
-            remedy=f"Give only that schema, which is at {site.pointer(*path)}.",
-        )
-    elif keys := [key for key in others if _has_type(site.contents[key]) and not key.startswith("x-")]:
-        yield ConstraintError(
-            f"{keys[0]!r:.60} is not a keyword, so the schema inside it has no effect.",
-            place=site.pointer(keys[0]),
-            remedy='If it is a key of the object, put it under "properties".',
-        )
-    elif is_root and others and not active and not any(_ignored_keywords(site)):
-        yield ConstraintError(
-            "This schema has no keyword that constrains, so it allows any JSON value.",
-            place="#",
-            remedy='Describe it, as in {"type": "object", "properties": {"age": {"type": "number"}}}.',
-        )
-
-
-def _has_type(value: Any) -> bool:
-    return isinstance(value, dict) and value.get("type") in TYPES
 
 
 def _ignored_keywords(site: Site) -> Iterator[ConstraintError]:
@@ -102,23 +64,12 @@ def _ignored_keywords(site: Site) -> Iterator[ConstraintError]:
             )
 
 
-def _key_patterns(site: Site) -> list[str]:
-    patterns = site.contents.get("patternProperties")
-    return (
-        list(patterns) if "patternProperties" in active_keywords(site) and isinstance(patterns, dict) else []
-    )
-
-
-def _posix_classes(site: Site) -> Iterator[ConstraintError]:
-    places: list[tuple[Any, tuple[str, ...]]] = [(site.contents.get("pattern"), ("pattern",))]
-    for pattern, keys in places + [(each, ("patternProperties", each)) for each in _key_patterns(site)]:
-        for found in posix_classes(pattern) if isinstance(pattern, str) else ():
-            yield ConstraintError(found.cause, place=site.pointer(*keys), remedy=found.remedy)
-
-
 def _overlapping_patterns(site: Site, limits: Limits) -> Iterator[ConstraintError]:
-    if not (patterns := _key_patterns(site)):
+    if "patternProperties" not in active_keywords(site) or not isinstance(
+        site.contents["patternProperties"], dict
+    ):
         return
+    patterns = list(site.contents["patternProperties"])
     try:
         with Work(limits, "max_compile_steps", site.pointer()):
             languages = [ecma_search(pattern, limits) for pattern in patterns]

@@ -144,3 +144,31 @@ def test_the_dialect_survives_a_preset():
     assert SamplerConfig.from_yaml(config.to_yaml()).constraint == JsonSchema(
         {"type": "int"}, dialect="lenient"
     )
+
+
+def test_an_enum_on_an_array_lists_its_items():
+    constraint = JsonSchema(
+        {"type": "array", "items": {"type": "str"}, "enum": ["a", "b"]}, dialect="lenient"
+    )
+    assert constraint.matches('["b", "a"]')
+    assert not constraint.matches('["c"]')
+
+
+ARGUMENTS = {"properties": {"city": {"type": "string"}}}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        ARGUMENTS,
+        {"$ref": "#/$defs/a", "$defs": {"a": ARGUMENTS}},
+        {"$ref": "#args", "$defs": {"a": {"$anchor": "args", **ARGUMENTS}}},
+        {"$ref": "urn:args", "$defs": {"a": {"$id": "urn:args", **ARGUMENTS}}},
+        {"$dynamicRef": "#args", "$defs": {"a": {"$dynamicAnchor": "args", **ARGUMENTS}}},
+        {"anyOf": [{"$id": "urn:a", "$ref": "#/$defs/b", "$defs": {"b": ARGUMENTS}}]},
+    ],
+)
+def test_a_tool_takes_only_the_arguments_that_it_names_behind_any_reference(schema):
+    constraint = JsonSchema(schema, dialect="tool")
+    assert constraint.matches('{"city": "Oslo"}')
+    assert not any(map(constraint.matches, ['{"city": "Oslo", "admin": true}', '{"city": 1}', "1"]))

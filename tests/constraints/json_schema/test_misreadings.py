@@ -16,18 +16,6 @@ def holding(value):
 @pytest.mark.parametrize(
     ("schema", "place", "words"),
     [
-        *(
-            ({"name": "count", key: INNER}, f"#/{key}", f"at #/{key}.")
-            for key in ("schema", "parameters", "inputSchema", "input_schema")
-        ),
-        ({"function": {"name": "f", "parameters": INNER}}, "#/function", "at #/function/parameters."),
-        ({"type": "object", "parameters": INNER}, "#/parameters", "Give only that schema"),
-        (holding({"in": "query", "schema": STRING}), "#/properties/v/schema", "Give only that schema"),
-        ({"name": STRING, "age": STRING}, "#/name", 'under "properties"'),
-        ({"type": "object", "name": STRING, "required": ["name"]}, "#/name", 'under "properties"'),
-        ({"name": "string", "age": "integer"}, "#", "allows any JSON value"),
-        ({"pattern": "^[[:lower:]]+$"}, "#/pattern", "[a-z]"),
-        ({"patternProperties": {"[[:digit:]]": {}}}, "#/patternProperties/[[:digit:]]", "[0-9]"),
         (holding({**STRING, "nullable": True}), "#/properties/v/nullable", 'dialect="lenient"'),
         ({"items": {**STRING, "required": True}}, "#/items/required", "List the key"),
         (holding({"type": "array", "enum": ["x"]}), "#/properties/v", 'under "items"'),

@@ -10,10 +10,10 @@ import math
 import re
 from typing import Any, Literal
 
-Dialect = Literal["standard", "lenient"]
+Dialect = Literal["standard", "lenient", "tool"]
 
 TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
-_BOUNDS = {
+BOUNDS = {
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *(end + what for end in ("min", "max") for what in ("Length", "Items", "Contains", "Properties")),
 }
@@ -39,13 +39,26 @@ _LONGEST_TYPE = 200
 
 def respelled(contents: dict[str, Any]) -> dict[str, Any]:
     """The keywords of one schema in their standard spelling. What has none stays, to be refused."""
-    standard = {key: number_in(value) if key in _BOUNDS else value for key, value in contents.items()}
+    standard = {key: number_in(value) if key in BOUNDS else value for key, value in contents.items()}
     if "type" in contents and (meaning := meant_by(contents["type"])):
         if contents.keys() & {"pattern", "enum", "const"}:
             meaning.pop("format", None)  # the author has said how the date is written
+        if meaning["type"] == ["array"] and _lists_items(contents):
+            items = standard.get("items", meaning.get("items", {}))
+            standard["items"] = {"allOf": [items, {"enum": standard.pop("enum")}]}
         nullable = ["null"] * (contents.get("nullable") is True)
         return meaning | standard | {"type": meaning["type"] + nullable}
     return standard
+
+
+def _lists_items(contents: dict[str, Any]) -> bool:
+    """Has this array an `enum` in which no member is an array?"""
+    members = contents.get("enum")
+    return (
+        isinstance(members, list)
+        and bool(members)
+        and not any(isinstance(each, list | None) for each in members)
+    )
 
 
 def number_in(value: Any) -> Any:

@@ -17,6 +17,7 @@ from nobody_sampler.work import spend
 
 from ..values.formula import Deferred
 from ..values.shapes import ANY_VALUE, NO_VALUE, Schema
+from .arguments import as_object, closed
 from .dialects import Dialect, number_in, respelled
 
 ANY_DRAFT = 0  # no "$schema": 2020-12, still reading the older spellings
@@ -49,7 +50,7 @@ _HOLD_DIRECTLY = {
 }
 
 
-def _subschemas(contents: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def subschemas(contents: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for keyword, value in contents.items():
         if keyword in _HOLD_BY_NAME and isinstance(value, dict):
             yield from (part for part in value.values() if isinstance(part, dict))
@@ -71,7 +72,7 @@ def _specification(draft: int) -> Specification[Any]:
     return Specification(  # type: ignore[call-arg]
         name=dialect.name,
         id_of=lambda contents: _own_id(contents, draft),
-        subresources_of=_subschemas,
+        subresources_of=subschemas,
         anchors_in=lambda _, contents: [anchor for namer in namers for anchor in namer.anchors_in(contents)],
         maybe_in_subresource=dialect.maybe_in_subresource,
     )
@@ -150,7 +151,7 @@ class Site:
 class Document:
     def __init__(self, root: Any, text: str, dialect: Dialect, read: Callable[[Site], Schema]) -> None:
         """`text` is `root` as JSON, and `read` turns the keywords at a site into a formula."""
-        self._root = root
+        self._root = root = as_object(root) if dialect == "tool" else root
         self.dialect, self.read = dialect, read
         self._schemas: dict[Hashable, Deferred] = {}
         self.sites: dict[Schema, Site] = {}
@@ -158,6 +159,8 @@ class Document:
         draft = self._draft_of(root, ANY_DRAFT)
         resolver = self._root_resolver(draft) if 'ef"' in text else None  # "$ref", "$dynamicRef"...
         self.root = self.schema(root, draft, resolver, enter=False)
+        if dialect == "tool" and (site := self.sites.get(self.root)):
+            site.contents = closed(site)
 
     def _root_resolver(self, draft: int) -> Any:
         resource = _SPECIFICATIONS[draft].create_resource(self._root)
@@ -179,7 +182,7 @@ class Document:
         key = (id(contents), self._scope(resolver)) if self._dynamic else id(contents)
         schema = self._schemas.get(key)
         if schema is None:
-            standard = respelled(contents) if self.dialect == "lenient" else contents
+            standard = contents if self.dialect == "standard" else respelled(contents)
             site = Site(self, contents, standard, draft, resolver)
             schema = self._schemas[key] = Deferred(site)
             self.sites[schema] = site

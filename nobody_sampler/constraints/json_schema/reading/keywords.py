@@ -37,6 +37,7 @@ from ..values.shapes import (
     scalar,
 )
 from ..values.string_sets import ANY_STRING, Strings, StringShape
+from .arguments import REFERENCES
 from .dialects import TYPES, meant_by
 from .document import ANY_DRAFT, Site
 from .formats import format_strings
@@ -48,8 +49,7 @@ _OF_ARRAYS = {"items", "prefixItems", "minItems", "maxItems", "contains", "uniqu
 _OF_OBJECTS = {
     *("properties", "patternProperties", "additionalProperties", "required", "minProperties", "maxProperties")
 }
-_ENVELOPE_KEY = re.compile(r"(?!content)(\w*[sS]chema)|function|parameters|arguments|response_format")
-REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+ENVELOPE_KEY = re.compile(r"(?!content)(\w*[sS]chema)|function|parameters|arguments|response_format")
 DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
 
 # The drafts in which a keyword counts, where that is not all of them.
@@ -136,7 +136,7 @@ def _types(site: Site) -> list[str]:
 
 
 def _type_remedy(site: Site, name: Any) -> str:
-    if path := wrapped_schema(site.contents):
+    if path := _wrapped_schema(site.contents):
         return f"This is an envelope. Give only the schema inside it, which is at {site.pointer(*path)}."
     meaning = meant_by([name]) or meant_by(re.split(r"[\[<(]", str(name))[0])
     if meaning is None:
@@ -149,11 +149,11 @@ def _type_remedy(site: Site, name: Any) -> str:
     return advice + (', or pass dialect="lenient".' if is_readable else ".")
 
 
-def wrapped_schema(contents: dict[str, Any]) -> tuple[str, ...]:
+def _wrapped_schema(contents: dict[str, Any]) -> tuple[str, ...]:
     """The path to the schema inside a tool's definition or a request's format; empty if this is none."""
     for key, inner in contents.items():
-        if _ENVELOPE_KEY.fullmatch(key) and isinstance(inner, dict):
-            if below := wrapped_schema(inner):
+        if ENVELOPE_KEY.fullmatch(key) and isinstance(inner, dict):
+            if below := _wrapped_schema(inner):
                 return key, *below
             if not ASSERTIONS.isdisjoint(inner):
                 return (key,)
@@ -165,7 +165,7 @@ def _required(site: Site) -> tuple[str, ...]:
     properties = mapping(site, "properties").items()
     flagged = [name for name, each in properties if isinstance(each, dict) and each.get("required") is True]
     is_flag = isinstance(site.contents.get("required"), bool) and (
-        site.document.dialect == "lenient" or is_property(site)
+        site.document.dialect != "standard" or is_property(site)
     )
     return tuple(dict.fromkeys([*(() if is_flag else _names(site, "required")), *flagged]))
 

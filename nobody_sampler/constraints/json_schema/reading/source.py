@@ -10,12 +10,20 @@ from nobody_sampler.errors import ConstraintError
 from nobody_sampler.limits import Limits
 from nobody_sampler.pasted import json_error
 
+from .slips import mended
+
 _PLACE = "json_schema"
 _ENCODER = json.JSONEncoder(allow_nan=False, ensure_ascii=False, separators=(",", ":"))
 
 
+def schema_text(schema: Any, limits: Limits) -> str:
+    """The schema that was meant as compact JSON, given as JSON text or as data."""
+    text = canonical_text(schema, limits)
+    return mended(text) or text
+
+
 def canonical_text(schema: Any, limits: Limits) -> str:
-    """The schema as compact JSON, given as JSON text or as data."""
+    """An object as compact JSON, given as JSON text or as data."""
     try:
         if isinstance(schema, str):
             schema = _parsed(schema.removeprefix("\ufeff"), limits)

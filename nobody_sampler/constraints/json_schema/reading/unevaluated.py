@@ -15,9 +15,9 @@ from nobody_sampler.work import spend
 from ..values.formula import AllOf, AtLeastOne
 from ..values.shapes import ALL_VALUES, ANY_VALUE, ArrayShape, Atom, Members, ObjectShape, Schema
 from ..values.string_sets import Strings
+from .arguments import REFERENCES
 from .document import Site
 from .keywords import (
-    REFERENCES,
     KeywordReader,
     active_keywords,
     branches,
