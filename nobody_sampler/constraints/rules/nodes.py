@@ -73,7 +73,6 @@ class _Count(tuple[_Link, int], Node):
     """
 
     __slots__ = ()
-    may_loop = False  # only reading a round leads here
 
     def edges(self) -> Sequence[Edge]:
         link, done = self

@@ -113,8 +113,8 @@ class Sweep:
                             level.append((child, following, count + (counting and ends_character(following))))
 
     def _is_broad(self, first_nodes: list[tuple[int, ...]]) -> bool:
-        below = self._trie.subtree_sizes[list(chain.from_iterable(first_nodes))].sum()
-        return bool(below > max(len(self._trie) * _BROAD_SHARE, _WIDE))
+        below = self._trie.count_below.take(list(chain.from_iterable(first_nodes))).sum()
+        return bool(below > max(self._trie.count_below[0] * _BROAD_SHARE, _WIDE))
 
     def _index(self, lexeme: Lexeme) -> int:
         index = self._indexes.setdefault(lexeme, len(self._lexemes))

@@ -82,14 +82,12 @@ class Prediction:
     Attributes:
         starts: each first lexeme, where it leads, and the rule that it stands in.
         callers: for each rule entered before a byte is read, where it returns to and in which rule.
-        by_byte: the indexes of the starts that each byte can begin; see `Parser.starts_with`.
     """
 
     rule: Node
     starts: list[tuple[Lexeme, Node, Node]]
     callers: dict[Node, list[tuple[Node, Node]]]
     nullable: bool = False
-    by_byte: dict[int, list[int]] | None = None
 
     @staticmethod
     def of(rule: Node) -> Prediction:

@@ -9,12 +9,12 @@ A state seen before is a dictionary hit, and a matcher forks or rolls back by ke
 
 from __future__ import annotations
 
-from collections.abc import KeysView, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from nobody_sampler.caches import Cache, Table
-from nobody_sampler.masking.automata import Lexeme, Spelling
+from nobody_sampler.masking.automata import Lexeme
 from nobody_sampler.work import spend
 
 from .frames import BOTTOM, Frame, Place, Prediction
@@ -24,7 +24,6 @@ Thread = tuple[Lexeme, Node, Frame]
 # The threads that start at some places; whether the text can end there; whether the text so far had a say.
 _Closure = tuple[tuple[Thread, ...], bool, bool]
 
-_ANY_BYTE = -1  # for lexemes whose edges are costly to list, or that read whole tokens
 _FEW_THREADS = 2  # so few are found again sooner than their record is stored and collected
 
 
@@ -81,20 +80,6 @@ class Parser:
             prediction = Prediction.of(rule)
             self._predictions.put(rule, prediction, len(prediction.starts) + 3 * len(prediction.callers))
         return prediction
-
-    def starts_with(
-        self, prediction: Prediction, next_bytes: KeysView[int]
-    ) -> list[tuple[Lexeme, Node, Node]]:
-        """The starts that may begin with one of the bytes, which leaves out most of SQL's keywords."""
-        if (by_byte := prediction.by_byte) is None:
-            by_byte = {_ANY_BYTE: []}
-            for index, (lexeme, _, _) in enumerate(prediction.starts):
-                for byte in lexeme.edges() if isinstance(lexeme, Spelling) else [_ANY_BYTE]:
-                    by_byte.setdefault(byte, []).append(index)
-            prediction.by_byte = by_byte
-            self._cache.hold(None, sum(120 + 8 * len(indexes) for indexes in by_byte.values()))
-        found = {*by_byte[_ANY_BYTE]}.union(*map(by_byte.__getitem__, by_byte.keys() & next_bytes))
-        return [prediction.starts[index] for index in found]
 
     def _close(self, places: list[Place], recent: Recent) -> _Closure:
         threads: list[Thread] = []

@@ -1,0 +1,183 @@
+"""Follow a grammar's rules through `lanes`, so that the parser runs on all their tokens at once.
+
+In SQL, a name may be followed by `),(` and by a thousand other rests. Each place in a rule gets one integer:
+the marks that have come to it. Marks that arrive by several ways go on together. Those that have been there
+before stop, and so do those of tokens that are known to be allowed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from nobody_sampler.caches import PROCESS, Cache, Table
+from nobody_sampler.masking.automata import Lexeme, OneOf, Spelling
+from nobody_sampler.masking.parsing import Frame, Node, Parser, Recall
+from nobody_sampler.work import spend
+
+from .lanes import ByteSet, Lanes, Run, byte_set
+
+_Item = tuple[Node, Node | None]  # a place, and the rule that it is in
+_Starts = tuple[ByteSet, list[tuple[ByteSet, Lexeme, list[_Item]]]]
+
+_first_bytes: Table[Lexeme, ByteSet] = Table(PROCESS, 60)
+_ANY_BYTE = byte_set(range(256))
+
+
+class TooDeepError(Exception):
+    """Python's stack ran out. Its argument is a call to make first, whose result will be remembered."""
+
+
+class LaneRules:
+    def __init__(self, parser: Parser, cache: Cache) -> None:
+        self._parser, self._cache = parser, cache
+        # The inner tables hold only integers, so that the collector does not track them.
+        self._rests: Table[tuple[Node, Lanes], dict[int, Run]] = Table(cache, 400)
+        self._calls: Table[tuple[Node, Lanes], dict[int, Run]] = Table(cache, 400)
+        self._frames: Table[tuple[Frame, Lanes], dict[int, int]] = Table(cache, 400)
+        self._starts: Table[Node, _Starts] = Table(cache, 600, 250)
+
+    def rest(self, node: Node, lanes: Lanes, marks: int) -> Run:
+        """Read the rest of a rule, from a node."""
+        known = self._rests.get(key := (node, lanes)) or self._rests.put(key, {})
+        found = known.get(marks)
+        if found is None:
+            found = known[marks] = self._follow(lanes, {(node, None): marks}, 0, None, {})
+            self._cache.hold(None, 150 + lanes.size // 3)
+        return found
+
+    def _call(self, rule: Node, lanes: Lanes, marks: int) -> Run:
+        """Like `rest`, but the rule must read something, and may begin with a call to itself."""
+        first_bytes, starts = self._starts.get(rule) or self._starts_of(rule)
+        if not (marks := marks & lanes[first_bytes]):
+            return 0, 0
+        known = self._calls.get(key := (rule, lanes)) or self._calls.put(key, {})
+        found = known.get(marks)
+        if found is None:
+            waiting: dict[_Item, int] = {}
+            inside = 0
+            for members, lexeme, items in starts:
+                if first := marks & lanes[members]:
+                    bits, exits = lanes.read(lexeme, first)
+                    inside |= bits
+                    for place, owner in items if exits else ():
+                        for target, ends in _labelled(lexeme, place, lanes, first, exits):
+                            waiting[target, owner] = waiting.get((target, owner), 0) | ends
+            spend(3 + len(starts) // 8)
+            try:
+                callers = self._parser.prediction(rule).callers
+                found = known[marks] = self._follow(lanes, waiting, inside, rule, callers)
+            except RecursionError:
+                raise TooDeepError(partial(self._call, rule, lanes, marks)) from None
+            self._cache.hold(None, 150 + lanes.size // 3)
+        return found
+
+    def _starts_of(self, rule: Node) -> _Starts:
+        """All the bytes with which a rule can begin; and each first lexeme, its bytes and where it leads."""
+        items: dict[Lexeme, list[_Item]] = {}
+        for lexeme, then, owner in self._parser.prediction(rule).starts:
+            items.setdefault(lexeme, []).append((then, owner))
+        starts = [(_first_bytes_of(lexeme), lexeme, its_items) for lexeme, its_items in items.items()]
+        every = 0
+        for members, _, _ in starts:
+            every |= int.from_bytes(members)
+        return self._starts.put(rule, (every.to_bytes(256), starts), len(starts))
+
+    def _follow(
+        self,
+        lanes: Lanes,
+        waiting: dict[_Item, int],
+        inside: int,
+        rule: Node | None,
+        callers: Mapping[Node, Sequence[_Item]],
+    ) -> Run:
+        """Move the marks that are `waiting` on until none is left. `callers` are those of a `Prediction`."""
+        seen: dict[_Item, int] = {}
+        queue, ends = list(waiting), 0
+        for item in queue:
+            marks = waiting.pop(item)
+            if before := seen.get(item, 0):
+                marks ^= marks & before
+            if not marks or (inside and lanes.ends_of(marks) | inside == inside):
+                continue
+            seen[item] = before | marks
+            node, owner = item
+            if isinstance(node, Recall):
+                node = node.stand_in()
+            moves: list[tuple[_Item, int]] = []
+            if node.final:
+                ends |= marks if owner == rule else 0
+                moves = [(caller, marks) for caller in callers.get(owner, ())] if owner else []
+            for symbol, target in node.edges():
+                if symbol is None:
+                    bits, exits = 0, marks
+                elif isinstance(symbol, Node):
+                    bits, exits = self._call(symbol, lanes, marks)
+                elif first := marks & lanes[_first_bytes.get(symbol) or _first_bytes_of(symbol)]:
+                    bits, exits = lanes.read(symbol, first)
+                else:
+                    continue
+                inside |= bits
+                if exits:
+                    moves += [((n, owner), m) for n, m in _labelled(symbol, target, lanes, marks, exits)]
+            for following, exits in moves:
+                if following not in waiting:
+                    queue.append(following)
+                waiting[following] = waiting.get(following, 0) | exits
+        spend(2 * len(queue))
+        return inside, ends
+
+    def after_returns(self, lanes: Lanes, waiting: dict[Frame, int]) -> int:
+        """What callers allow once their rules have ended at some marks. Frames may be deep, or cyclic."""
+        queue, inside, effort = list(waiting), 0, 0
+        only = (queue[0], waiting[queue[0]]) if len(queue) == 1 else None
+        seen = waiting.copy()
+        ends_after: dict[int, dict[Node, int]] = {}  # in an ambiguous grammar a few nodes are in many frames
+        for frame in queue:
+            marks = waiting.pop(frame)
+            if (known := self._frames.get((frame, lanes))) and marks in known:
+                inside |= known[marks]
+                continue
+            effort += len(frame.returns)
+            after = ends_after.setdefault(marks, {})
+            for node, caller in frame.returns:
+                if (ends := after.get(node)) is None:
+                    bits, ends = self.rest(node, lanes, marks)
+                    inside |= bits
+                    after[node] = ends
+                if ends and (before := seen.get(caller, 0)) != (now := before | ends):
+                    seen[caller] = now
+                    if caller not in waiting:
+                        queue.append(caller)
+                    waiting[caller] = waiting.get(caller, 0) | now ^ before
+        spend(effort)
+        if only and effort:
+            (self._frames.get((only[0], lanes)) or self._frames.put((only[0], lanes), {}))[only[1]] = inside
+            self._cache.hold(None, 100 + lanes.size // 4)
+        return inside
+
+
+def _first_bytes_of(lexeme: Lexeme) -> ByteSet:
+    """The bytes with which a lexeme can begin, or more if they are costly to list."""
+    if not isinstance(lexeme, Spelling):
+        return _ANY_BYTE
+    return _first_bytes[lexeme] or _first_bytes.put(lexeme, byte_set(lexeme.edges()))
+
+
+def _labelled(
+    symbol: object, target: Node, lanes: Lanes, marks: int, exits: int
+) -> Sequence[tuple[Node, int]]:
+    """Where each of a symbol's `exits` leads. After the keys of an object, that depends on the key."""
+    if type(symbol) is not OneOf or not symbol.labels:
+        return ((target, exits),)
+    found = []
+    spend(len(symbol.words))
+    for word in symbol.words:
+        ends = marks
+        for byte in word[symbol.depth :]:
+            if not (ends := (ends & lanes[byte_set([byte])]) << 1):
+                break
+        if ends := ends & exits:
+            label = symbol.labels.get(word)
+            found.append((target if label is None else target.labelled(label), ends))
+    return found

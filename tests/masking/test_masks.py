@@ -1,0 +1,59 @@
+"""A mask must hold exactly the tokens that the parser accepts one by one, which shares no code with it."""
+
+from contextlib import suppress
+from random import Random
+
+import pytest
+
+from benchmarks.walks import bytes_and
+from nobody_sampler import Concat, ConstraintError, Grammar, JsonSchema, Repeat
+from nobody_sampler.masking.masks import splits
+from tests.constraints.brute_force import all_texts
+from tests.constraints.grammars.random_grammars import ALPHABET, as_gbnf, random_grammar
+
+
+def check_walk(constraint, vocabulary, random, steps):
+    matcher, text = constraint.compile(vocabulary).matcher(), b""
+    for _ in range(steps):
+        allowed = matcher.allowed_ids()
+        assert allowed == list(filter(matcher.fits, range(len(vocabulary)))), (constraint, text)
+        if not (options := [token for token in allowed if 0 < len(vocabulary.texts[token]) < 5]):
+            return
+        matcher.accept(token := random.choice(options))
+        text += vocabulary.texts[token]
+
+
+@pytest.mark.parametrize("fewest_wide", [1, 10**6], ids=["large exits stay in the trie", "all in lanes"])
+def test_random_grammars_on_every_short_text(fewest_wide, monkeypatch):
+    monkeypatch.setattr(splits, "_FEWEST_WIDE", fewest_wide)
+    texts = all_texts(ALPHABET, 4) + ["a" + text for text in all_texts(ALPHABET, 4)]
+    vocabulary, random = bytes_and(*sorted({text.encode() for text in texts if text})), Random(fewest_wide)
+    for _ in range(40):
+        with suppress(ConstraintError):  # no text matches
+            grammar = Grammar(as_gbnf(random_grammar(random)), syntax="gbnf", start="top")
+            check_walk(grammar, vocabulary, random, 3)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"properties": {"a": {"const": 1}, "b": {"type": "string", "maxLength": 1}}, "type": "object"},
+        {"type": "array", "items": {"enum": ["a", "b", 1]}, "uniqueItems": True},
+        {"type": "array", "items": {"type": "string"}, "uniqueItems": True},
+    ],
+    ids=["keys", "unique words", "unique strings"],
+)
+def test_tokens_that_run_from_a_grammar_through_a_schema_and_out(schema):
+    values = ['{"a":1,"b":"a"}', '{"b":1}', '{"a":"b"}', '{"c":1,"c":1}', '["a","b",1]', '["a","a"]']
+    text = "".join(f"ab{value};" for value in values).encode()
+    pieces = {text[start : start + size] for start in range(len(text)) for size in range(2, 19)}
+    vocabulary, random = bytes_and(*sorted(pieces)), Random(0)
+    call = Concat(Grammar("root ::= [a-b]+", syntax="gbnf"), JsonSchema(schema, whitespace="compact"), ";")
+    for _ in range(3):
+        check_walk(Repeat(call), vocabulary, random, 8)
+
+
+def test_a_token_may_nest_deeper_than_pythons_stack():
+    vocabulary = bytes_and(b"(" * 1500, b"(" * 700 + b")" * 701)
+    matcher = Grammar('root ::= "(" root? ")"', syntax="gbnf").compile(vocabulary).matcher()
+    assert matcher.allowed_ids() == [ord("("), 256]
