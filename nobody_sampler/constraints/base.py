@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property, partial
@@ -15,7 +15,7 @@ from pydantic import Field
 
 from nobody_sampler.caches import PROCESS, Ceiling, intern
 from nobody_sampler.checks import Model, Text
-from nobody_sampler.constraints.captures import Capture, Embedded, group_of, labels_in, names_in
+from nobody_sampler.constraints.captures import Capture, Embedded, embedded_in, group_of, labels_in, names_in
 from nobody_sampler.constraints.compiled import CompiledConstraint
 from nobody_sampler.constraints.parts import Part, listed, touched
 from nobody_sampler.constraints.rules.expressions import Expression, Marked, Regular, Rule, Series
@@ -287,15 +287,24 @@ class Constraint(ABC):
         """The tree of the parts of a whole text that matches: its reasoning, named parts and values."""
         return self._whole_part(text, 0, len(text))
 
-    @property
+    @cached_property
     def has_values(self) -> bool:
         """True if it is or holds a JSON schema or tools, so that its parts may be values."""
-        return self.kind in ("json_schema", "tool_calls") or any(inner.has_values for inner in self._inner())
+        return self.kind == "tool_calls" or any(schema is not None for _, schema in self._places())
 
-    def _inner(self) -> Iterable[Constraint]:
-        """The constraints that stand directly in it."""
-        embedded = (label.constraint for label in labels_in(self._traced) if isinstance(label, Embedded))
-        return [each for each in embedded if each is not None and each is not self]
+    def _places(self) -> list[tuple[str, Any]]:
+        """Its outermost places, each with the `JsonSchema` that stands there or None. `*` is any index."""
+        found: list[tuple[str, Any]] = [("", self if self.kind == "json_schema" else None)]
+        for name, inner in embedded_in(self._traced):
+            below = (
+                [("", None)]
+                if inner is None
+                else []
+                if inner._identity is self._identity
+                else inner._places()
+            )
+            found += [(name + place, schema) for place, schema in below]
+        return list(dict.fromkeys(found))
 
     def _whole_part(self, text: str, start: int, end: int) -> Part:
         """The tree for `text[start:end]`, with the reasoning in front of `after`."""

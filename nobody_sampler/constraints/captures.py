@@ -33,15 +33,30 @@ class Embedded(NamedTuple):
     constraint: Any = None
 
 
-def labels_in(expression: Expression) -> Iterator[object]:
-    """The label of every mark that it can reach, in the order in which they are written."""
+def _marks_in(expression: Expression, enters_names: bool = True) -> Iterator[Marked]:
+    """Every mark that it can reach, in the order in which they are written."""
     pending, seen = [expression], set()
     while pending:
         if (part := pending.pop()) not in seen:
             seen.add(part)
             if isinstance(part, Marked):
-                yield part.label
+                yield part
+                if isinstance(part.label, Capture) and not enters_names:
+                    continue
             pending += [part.body] if isinstance(part, Rule) else reversed(parts_of(part))
+
+
+def labels_in(expression: Expression) -> Iterator[object]:
+    return (mark.label for mark in _marks_in(expression))
+
+
+def embedded_in(expression: Expression) -> Iterator[tuple[str, Any]]:
+    """Each name with None, and with each constraint under it. One that is under no name comes with ""."""
+    named = [(mark.label.name, mark) for mark in _marks_in(expression) if isinstance(mark.label, Capture)]
+    for name, body in [("", expression), *named]:
+        yield name, None
+        labels = (mark.label for mark in _marks_in(body, enters_names=bool(name)))
+        yield from ((name, label.constraint) for label in labels if isinstance(label, Embedded))
 
 
 def names_in(expression: Expression) -> list[str]:
@@ -76,7 +91,7 @@ def _between(choices: _Choices, group: Part, decision: Decision) -> Iterator[Par
     around, here = group.touching(offset), choices.get(offset, [])
     is_inside = any(part.holds(offset) for part in around)
     if group.name is not None:
-        is_closed = offset == group.end and any(part.kind in CONTAINERS for part in around)
+        is_closed = offset == group.end and any(part.kind in CONTAINERS or part.name for part in around)
         yield from [group] * bool(here or not (is_inside or is_closed))
         return
     is_explained = is_inside or any(part.name is not None for part in around)

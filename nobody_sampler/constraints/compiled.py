@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
+from nobody_sampler.constraints.parts import is_covered
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.limits import Limits
 from nobody_sampler.masking.matching import Budget, Decision, Matcher, Router
@@ -64,8 +65,11 @@ class CompiledConstraint:
         return Matcher(router, None if limits == (None, None, None) else Budget(router, *limits))
 
 
-def altered_values(constraint: Compilable, text: str, decisions: Sequence[Decision]) -> list[str]:
-    """What `SamplerChain.altered` lists for a whole text. Decisions in the reasoning do not count."""
+def altered_values(
+    constraint: Compilable, text: str, decisions: Sequence[Decision], allowed: Sequence[str] = ()
+) -> list[str]:
+    """What `SamplerChain.altered` lists for a whole text, without the values inside the `allowed` places."""
     start = len(text) - len(constraint._answer_in(text))
     inside = [each._replace(offset=each.offset - start) for each in decisions if each.offset >= start]
-    return constraint._altered(text[start:], inside) if inside else []
+    found = constraint._altered(text[start:], inside) if inside else []
+    return [pointer for pointer in found if not is_covered(pointer, allowed)]

@@ -103,14 +103,14 @@ class Composite(Constraint):
     def _source_size(self) -> int:
         return self._bytes
 
-    def _places(self) -> Sequence[str]:
+    def _keys(self) -> Sequence[str]:
         """Where each part stands in a preset."""
         return [f"{self.kind}[{index}]" for index in range(len(self._pieces))]
 
     def warnings(self) -> list[ConstraintError]:
         """Those of its parts."""
         places: dict[Constraint, str] = {}
-        for part, place in zip(self._pieces, self._places(), strict=True):
+        for part, place in zip(self._pieces, self._keys(), strict=True):
             if isinstance(part, Constraint):
                 places.setdefault(part, place)
         return [warning.within(place) for part, place in places.items() for warning in part.warnings()]
@@ -222,7 +222,7 @@ class Repeat(Composite):
         part, separator = self._pieces
         return separated(expressed(part), expressed(separator) if separator else None, self._low, self._high)
 
-    def _places(self) -> Sequence[str]:
+    def _keys(self) -> Sequence[str]:
         return "repeat", "separator"
 
 
@@ -260,7 +260,7 @@ class Named(Composite):
     def _trace(self) -> Expression:
         return Marked(super()._trace(), Capture(self._source(), partial(_parsed, self._pieces[0])))
 
-    def _places(self) -> Sequence[str]:
+    def _keys(self) -> Sequence[str]:
         return ("part",)
 
     def _value_of(self, answer: str) -> Any:

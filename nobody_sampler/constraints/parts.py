@@ -157,6 +157,17 @@ def _is_member_of(part: Part, others: dict[Part, None]) -> bool:
     return False
 
 
+def is_covered(pointer: str, places: Iterable[str]) -> bool:
+    """True if the pointer is one of the places or lies inside one: `/items/*` covers `/items/0/note`."""
+    steps = pointer.split("/")
+    for place in places:
+        own = place.split("/")
+        pairs = enumerate(zip(own, steps, strict=False))
+        if len(own) <= len(steps) and all(a == b or (a == "*" and (at or b)) for at, (a, b) in pairs):
+            return True
+    return False
+
+
 def listed(parts: Iterable[Part]) -> list[str]:
     """What `altered` calls these parts: the names around each, or else its pointer. "" comes last."""
     places = (place for part in parts for place in list(_names(part.path())) or [part.pointer])
