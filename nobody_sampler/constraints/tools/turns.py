@@ -34,7 +34,7 @@ REASONING, TEXT, ANSWER, CALL = "reasoning", "text", "answer", "call"
 BLANKS = " \t\r\n"
 _BLANK = chars(CharSet.of(BLANKS))
 _GAP = Regular(repeat(_BLANK, 0, 8))
-_OPENING_QUOTE = f"[{UntilUnquoted.before_quote.decode()}][{UntilUnquoted.quotes.decode()}]"
+_OPENING_QUOTE = "[ \n(][`\"']"
 _SURCHARGE = 2048  # more than the detour that a route may take to save tokens
 
 
