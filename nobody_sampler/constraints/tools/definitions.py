@@ -6,27 +6,29 @@
 
 from __future__ import annotations
 
-import inspect
+import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Annotated, Any, get_type_hints
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 from urllib.parse import unquote
 
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel
 
 from nobody_sampler.errors import ConstraintError, SamplerError, UnsupportedError
+from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 
 from ..base import checked_text
-from ..json_schema.python_types import PythonType
 from ..json_schema.reading.dialects import meant_by
+from ..json_schema.reading.slips import beside
+from ..json_schema.reading.source import schema_text
+from .signatures import Signature
 
 _SCHEMA_KEYS = ("parameters", "inputSchema", "input_schema")
 _KINDS = "Give an OpenAI or MCP tool as a dict, a typed function, or a pydantic model."
 _SAYS_OTHERWISE = {"additionalProperties", "unevaluatedProperties"}
-_SECTION = re.compile(r"^(?:Args|Arguments|Parameters):\s*\n((?:[ \t]+.*\n?|\n)*)", re.MULTILINE)
 
 
-def openai_tools(tools: object) -> list[dict[str, Any]]:
+def openai_tools(tools: object, limits: Limits = DEFAULT_LIMITS) -> list[dict[str, Any]]:
     """Each tool as OpenAI's wrapped dict, with a name, a description and parameters."""
     if isinstance(tools, str | bytes | Mapping | BaseModel) or not isinstance(tools, Iterable):
         cause = f"The tools must be a list, not {type(tools).__name__}."
@@ -35,7 +37,7 @@ def openai_tools(tools: object) -> list[dict[str, Any]]:
     for index, tool in enumerate(tools):
         place = f"tools[{index}]"
         try:
-            function = _function_of(tool)
+            function = _function_of(tool, limits)
         except SamplerError as error:
             raise error.within(place) from None
         name = function.get("name")
@@ -47,31 +49,33 @@ def openai_tools(tools: object) -> list[dict[str, Any]]:
     return list(found.values())
 
 
-def _function_of(tool: Any) -> dict[str, Any]:
-    if isinstance(tool, type):
-        schema = _schema_of(tool)
-        return {"name": tool.__name__, "description": schema.pop("description", ""), "parameters": schema}
+def typed_arguments(tool: object, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's arguments as the tool's annotations type them. A dict has none, so JSON's types stay."""
+    return Signature(tool).typed(arguments) if callable(tool) else dict(arguments)
+
+
+def _function_of(tool: Any, limits: Limits) -> dict[str, Any]:
+    if callable(tool):
+        return Signature(tool).definition()
     if isinstance(tool, BaseModel):  # as the clients of MCP and OpenAI give them
         tool = tool.model_dump(mode="json", by_alias=True, exclude_none=True)
-    if isinstance(tool, Mapping):
-        return _from_mapping(tool)
-    if callable(tool) and hasattr(tool, "__name__"):
-        return _from_function(tool)
-    raise ConstraintError(f"{tool!r:.60} is not a tool.", remedy=_KINDS)
-
-
-def _from_mapping(tool: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(tool, Mapping):
+        raise ConstraintError(f"{tool!r:.60} is not a tool.", remedy=_KINDS)
     if tool.get("type", "function") != "function":
         cause = f"A tool of the type {tool['type']!r:.60} has no arguments that we could enforce."
         raise UnsupportedError(cause, remedy=_KINDS)
     function = tool.get("function", tool)
     if not isinstance(function, Mapping):
         raise ConstraintError(f'"function" cannot be {function!r:.60}.', remedy=_KINDS)
+    function = {**tool, **{key: value for key, value in function.items() if value is not None}}
     schemas = [function[key] for key in _SCHEMA_KEYS if function.get(key) is not None]
     if not schemas:
         # Taking this for a tool without arguments would lose them all in silence.
         for key in function:
-            if re.fullmatch("param.*|arg.*|properties|(input_?)?schema", str(key).lower()) and function[key]:
+            if (
+                re.fullmatch("par[ae]m.*|arg.*|properties|inputs?|(input_?|json_?)?schema", str(key).lower())
+                and function[key]
+            ):
                 raise ConstraintError(
                     f'"{key}" is not a key of a tool.', remedy='Put the schema under "parameters".'
                 )
@@ -79,63 +83,13 @@ def _from_mapping(tool: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(schema, dict):
         cause = f"The parameters must be a schema, not {schema!r:.60}."
         raise ConstraintError(cause, remedy='Write, for example, {"type": "object", "properties": {}}.')
+    strays = {key: value for key, value in function.items() if key != "type"}
+    schema = beside(json.loads(schema_text(schema, limits)), strays)
     return {
         "name": function.get("name"),
         "description": function.get("description") or "",
         "parameters": schema,
     }
-
-
-def _from_function(function: Callable[..., Any]) -> dict[str, Any]:
-    name = function.__name__
-    try:
-        hints, signature = get_type_hints(function, include_extras=True), inspect.signature(function)
-    except (NameError, TypeError, ValueError) as error:
-        remedy = "Define the types that it names at the top of its module, or describe it as a dict."
-        raise ConstraintError(f"The signature of {name} cannot be read: {error}.", remedy=remedy) from None
-    description, notes = _documented(inspect.getdoc(function) or "")
-    fields: dict[str, Any] = {}
-    for key, parameter in signature.parameters.items():
-        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            cause = f"The parameter {key} of {name} cannot be given by its name."
-            raise ConstraintError(cause, remedy="Give the function only named parameters.")
-        if key not in hints:
-            raise ConstraintError(f"The parameter {key} of {name} has no type.", remedy=f"Write {key}: str.")
-        # An alias, since a field may not be named `_id` or `model_config`.
-        field = Field(alias=key, description=notes[key]) if key in notes else Field(alias=key)
-        default = ... if parameter.default is parameter.empty else parameter.default
-        fields[f"field_{len(fields)}"] = Annotated[hints[key], field], default
-    try:
-        model = create_model(name, **fields)
-    except Exception as error:  # pydantic runs the types' own hooks, which may raise anything
-        cause = f"pydantic cannot describe the parameters of {name}: {str(error).partition('. ')[0]}."
-        raise UnsupportedError(cause, remedy="Use types that pydantic can read from JSON.") from error
-    return {
-        "name": name,
-        "description": description,
-        "parameters": _schema_of(model),
-    }
-
-
-def _documented(docstring: str) -> tuple[str, dict[str, str]]:
-    """A docstring up to its section `Args:`, and what that says of each parameter."""
-    section = _SECTION.search(docstring)
-    if section is None:
-        return docstring, {}
-    entries = re.split(r"^(\w+)(?: \(.*?\))?:", inspect.cleandoc("\n" + section[1]), flags=re.MULTILINE)
-    notes = {key: " ".join(note.split()) for key, note in zip(entries[1::2], entries[2::2], strict=True)}
-    return docstring[: section.start()].strip(), notes
-
-
-def _schema_of(kind: type) -> dict[str, Any]:
-    """Without what would only lengthen the model's prompt: the titles, and limits on keys that never come."""
-    schema = PythonType(kind).schema()
-    if _SAYS_OTHERWISE.isdisjoint(schema):
-        schema.pop("propertyNames", None)
-    for each in (schema, *schema.get("properties", {}).values()):
-        if isinstance(each, dict):
-            each.pop("title", None)
-    return schema
 
 
 def closed_arguments(schema: dict[str, Any]) -> dict[str, Any]:

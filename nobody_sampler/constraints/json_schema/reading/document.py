@@ -35,7 +35,7 @@ _DRAFT_URI = re.compile(
 _NO_BASE = "urn:nobody-sampler:schema"  # the dynamic scope skips a resource whose URI is empty
 # `referencing` trusts that a document is valid, and these are how it fails on one that is not.
 _MALFORMED = (AttributeError, TypeError, ValueError, LookupError)
-_HOLD_BY_NAME = {
+HOLD_BY_NAME = {
     "$defs",
     "definitions",
     "properties",
@@ -43,7 +43,7 @@ _HOLD_BY_NAME = {
     "dependencies",
     "dependentSchemas",
 }
-_HOLD_DIRECTLY = {
+HOLD_DIRECTLY = {
     *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contentSchema"),
     *("items", "prefixItems", "additionalItems", "contains", "unevaluatedItems"),
     *("additionalProperties", "propertyNames", "unevaluatedProperties"),
@@ -52,9 +52,9 @@ _HOLD_DIRECTLY = {
 
 def subschemas(contents: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for keyword, value in contents.items():
-        if keyword in _HOLD_BY_NAME and isinstance(value, dict):
+        if keyword in HOLD_BY_NAME and isinstance(value, dict):
             yield from (part for part in value.values() if isinstance(part, dict))
-        elif keyword in _HOLD_DIRECTLY:
+        elif keyword in HOLD_DIRECTLY:
             parts = value if isinstance(value, list) else [value]
             yield from (part for part in parts if isinstance(part, dict))
 
