@@ -25,7 +25,12 @@ _DEEPEST = 8
 _DEFINITIONS = ("$defs", "definitions")
 _REMARKS = {"title", "description", "default"}
 _NULL = {"const": None}
-_PROBE = {"type": "array", "description": "d", "items": {"type": "string", "maxLength": 48271}}
+_PROBE = {
+    "type": "array",
+    "description": "d",
+    "maxItems": 48271,
+    "items": {"type": "string", "maxLength": 48271},
+}
 
 
 def shown_tools(tools: list[Json], render: Callable[[list[Json]], str] | None = None) -> list[Json]:
@@ -41,7 +46,7 @@ def shown_tools(tools: list[Json], render: Callable[[list[Json]], str] | None = 
     probe = _tool(
         {"name": "f", "description": "d"}, {"type": "object", "properties": {"p": _PROBE}, "required": ["p"]}
     )
-    if intricate and render is not None and "48271" not in render([probe]):
+    if intricate and render is not None and render([probe]).count("48271") < 2:
         for each in intricate:
             rest = {key: value for key, value in each.items() if key not in _REMARKS}
             _add_remark(each, f"JSON Schema: {json.dumps(rest, ensure_ascii=False)}")
