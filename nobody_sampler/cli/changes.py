@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from nobody_sampler.checks import nearest_name, with_numbers
 from nobody_sampler.config import SamplerConfig
 from nobody_sampler.config.documents import read_yaml
 from nobody_sampler.config.preset_files import adjusted
@@ -12,7 +13,6 @@ from nobody_sampler.errors import ConfigError, SamplerError
 from nobody_sampler.sampling.options import ChainOptions
 from nobody_sampler.steps import Step, Terminal
 from nobody_sampler.steps.catalogue import KINDS, TERMINALS, built_step, step_from_data, step_kind
-from nobody_sampler.steps.model import nearest_name, with_numbers
 
 _OF_TEXTS = ("stop_strings", "ban_phrases")
 

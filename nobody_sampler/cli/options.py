@@ -1,8 +1,11 @@
-"""The options that `generate` and `explain` share, and the chat that they describe."""
+"""The options that several commands share, and the chat that they describe."""
 
 from __future__ import annotations
 
+import gc
 import os
+import pkgutil
+import re
 import shlex
 import sys
 from contextlib import suppress
@@ -17,11 +20,12 @@ from nobody_sampler.cli.output import remark
 from nobody_sampler.config import SamplerConfig
 from nobody_sampler.config.constraints import constraint_from_file
 from nobody_sampler.constraints import Constraint, Grammar, JsonSchema, Regex
-from nobody_sampler.errors import SamplerError
+from nobody_sampler.errors import ConfigError, SamplerError
 from nobody_sampler.extras import require
 from nobody_sampler.formats import import_settings
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_PYTHON_NAME = re.compile(r"(?:(?P<file>.+)\.py|(?P<module>\w[\w.]*)):(?P<name>\w[\w.]*)")
 
 Prompt = Annotated[str, typer.Argument(metavar="PROMPT", help="The message. With -, standard input is read.")]
 Model = Annotated[str, typer.Option(metavar="NAME|PATH", help="A hub name, a folder or a .gguf file.")]
@@ -33,7 +37,7 @@ Preset = Annotated[
 ]
 System = Annotated[str | None, typer.Option(metavar="TEXT", help="A system prompt.")]
 SchemaFile = Annotated[
-    str | None, typer.Option(metavar="FILE|JSON", help="Answer in JSON that fits this schema.")
+    str | None, typer.Option(metavar="FILE|JSON|MODULE:CLASS", help="Answer in JSON that fits this schema.")
 ]
 Changes = Annotated[
     list[str] | None,
@@ -62,20 +66,35 @@ def chosen_constraint(json_schema: str | None, regex: str | None, grammar: str |
         raise typer.BadParameter("Give only one of --json-schema, --regex and --grammar.")
     if regex is not None:
         return Regex(regex)
-    if (
-        json_schema is not None
-        and json_schema.lstrip(" \n'").startswith("{")
-        and not os.path.isfile(json_schema)
-    ):
-        try:
-            return JsonSchema(json_schema)
-        except SamplerError as error:
-            raise error.within("--json-schema") from None
     if grammar is None:
-        return None if json_schema is None else constraint_from_file(Path(json_schema), "json_schema")
+        return None if json_schema is None else _schema(json_schema)
     if grammar.isidentifier() and not Path(grammar).is_file():
         return Grammar.builtin(grammar)
     return constraint_from_file(Path(grammar), "grammar")
+
+
+def _schema(source: str) -> Constraint:
+    """The schema in a file, in the JSON itself, or in a Python type such as `shop.models:Invoice`."""
+    is_inline, named = source.lstrip(" \n'").startswith("{"), _PYTHON_NAME.fullmatch(source)
+    if os.path.isfile(source) or not (is_inline or named):
+        return constraint_from_file(Path(source), "json_schema")
+    try:
+        return JsonSchema(_imported(named) if named and not is_inline else source)
+    except SamplerError as error:
+        raise error.within("--json-schema") from None
+
+
+def _imported(named: re.Match[str]) -> Any:
+    """What `module:Name` or `folder/file.py:Name` stands for. A module may be in the current folder."""
+    folder, module = os.path.split(named["file"] or named["module"])
+    sys.path.insert(0, os.path.abspath(os.path.expanduser(folder)))
+    try:
+        return pkgutil.resolve_name(f"{module}:{named['name']}")
+    except Exception as error:  # importing runs the user's code
+        raise ConfigError(
+            f"{named[0]} cannot be imported: {type(error).__name__}: {error}.",
+            remedy="Write it as module:Class or file.py:Class, from the current folder.",
+        ) from None
 
 
 def load_preset(source: str) -> SamplerConfig:
@@ -92,12 +111,16 @@ def load_preset(source: str) -> SamplerConfig:
 
 
 def open_chat(
-    model: str, preset: str | None, changes: list[str] | None, system: str | None, **fields: Any
+    model: str,
+    preset: str | SamplerConfig | None,
+    changes: list[str] | None,
+    system: str | None,
+    **fields: Any,
 ) -> Chat:
     """Load the model. Those of the config's `fields` that are not `None` replace the preset's."""
     given = {name: value for name, value in fields.items() if value is not None}
-    # Fail before a long download.
-    config = with_changes(load_preset(preset or "default").replace(**given), changes or ())
+    base = preset if isinstance(preset, SamplerConfig) else load_preset(preset or "default")
+    config = with_changes(base.replace(**given), changes or ())  # fail before a long download
     if Path(model).exists() or model.endswith(".gguf"):
         remark(f"Loading {model}")
     else:
@@ -112,6 +135,8 @@ def open_chat(
     for finding in chat.sampler_config.lint():
         if finding.code == "no_effect" and finding.place.partition(".")[2] in named:
             remark(f"warning: {finding.message}")
+    gc.collect()
+    gc.freeze()  # or each full collection would walk the runtime's objects, which takes longer than a token
     return chat
 
 
