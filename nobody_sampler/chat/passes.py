@@ -40,60 +40,92 @@ class Passes:
     """
 
     def __init__(self, model: LanguageModel, drafts: bool | None, context_size: int) -> None:
-        self._model, self._context_size = model, context_size
+        self.model, self.context_size, self.may_guess = model, context_size, drafts is not False
         self._drafts = False if drafts is None and not model.is_precise else drafts
         self._timings = Timings()
-        self._checked, self._right = Counter[float](), Counter[float]()  # guesses, by their rounded chance
-        self._guessed: tuple[int, list[Guess]] = (0, [])  # the latest, and how many tokens came before them
-        self._run: tuple[list[int], list[NDArray[np.float32]]] = ([], [])  # the latest pass, and its rows
+        self._ahead = Ahead(Chances(), context_size)
 
     def forget(self) -> None:
         """Begin a reply. The model may have been changed since the last."""
-        self._guessed, self._run = (0, []), ([], [])
+        self._ahead = Ahead(self._ahead.chances, self.context_size)
 
     def next_logits(self, tokens: list[int], guesses: Iterator[Guess]) -> NDArray[np.float32]:
         """The logits after `tokens`. The guesses at what follows them are read only if a pass is needed."""
-        run, rows = self._run
-        if 0 <= len(run) - len(tokens) < len(rows) and run[: len(tokens)] == tokens:
-            return rows[len(tokens) - len(run) - 1]
+        if (row := self._ahead.row_after(tokens)) is not None:
+            return row
         started, draft = perf_counter(), self._draft(tokens, guesses)
         started = started if draft else perf_counter()  # a single pass is timed as it is with no guessing
-        new_rows: list[NDArray[np.float32]] = list(self._model.logits(tokens + draft, 1 + len(draft)))
-        if rows and run[: len(tokens) - 1] == tokens[:-1]:  # so no prompt was run
+        rows = self.model.logits(tokens + draft, 1 + len(draft))
+        if self._ahead.latest[0][: len(tokens) - 1] == tokens[:-1]:  # so no prompt was run
             self._timings.note(len(draft), perf_counter() - started)
-        self._run = tokens + draft, new_rows
-        return new_rows[0]
+        self._ahead.latest = tokens + draft, list(rows)
+        return self._ahead.latest[1][0]
 
     def _draft(self, tokens: list[int], guesses: Iterator[Guess]) -> list[int]:
         """The first guesses, as many as give the most tokens for the time."""
         if self._drafts is False or (self._drafts is None and self._timings.single() < _SHORTEST_PASS):
             return []
-        self._check_guesses(tokens)
-        room = min(_MOST_GUESSES, self._context_size - len(tokens))
-        made: list[Guess] = []
-        chance, expected, best, best_gain = 1.0, 1.0, 0, 1.0 if self._drafts else _LEAST_GAIN
-        for guess in islice(guesses, self._model.draft_room(len(tokens), room)):
-            made.append(guess)
-            if (chance := chance * self._chance(guess)) < _LEAST_CHANCE:
-                break
+        room = self.model.draft_room(len(tokens), _MOST_GUESSES)
+        likely = self._ahead.likely(tokens, islice(guesses, room), _LEAST_CHANCE)
+        expected, best, best_gain = 1.0, 0, 1.0 if self._drafts else _LEAST_GAIN
+        for count, (_, chance) in enumerate(likely, 1):
             expected += chance
-            cost = 1 + _FREE_SHARE * len(made) if self._drafts else self._timings.cost(len(made))
+            cost = 1 + _FREE_SHARE * count if self._drafts else self._timings.cost(count)
             if expected / cost > best_gain:
-                best, best_gain = len(made), expected / cost
-        self._guessed = len(tokens), made
-        return [guess.token for guess in made[:best]]
+                best, best_gain = count, expected / cost
+        return [token for token, _ in likely[:best]]
 
-    def _chance(self, guess: Guess) -> float:
+
+class Chances:
+    """How often guesses have been right, by the chance that they claimed."""
+
+    def __init__(self) -> None:
+        self._checked, self._right = Counter[float](), Counter[float]()
+
+    def of(self, guess: Guess) -> float:
+        """The chance that this guess is right, if those before it were."""
         kind = round(guess.chance, 1)
         return (self._right[kind] + _TRUST * guess.chance) / (self._checked[kind] + _TRUST)
 
-    def _check_guesses(self, tokens: list[int]) -> None:
-        start, guesses = self._guessed
-        for guess, token in zip(guesses, tokens[start:], strict=False):
+    def check(self, guesses: list[Guess], tokens: list[int]) -> None:
+        """Count the guesses against the tokens that came, up to the first wrong one."""
+        for guess, token in zip(guesses, tokens, strict=False):
             self._checked[kind := round(guess.chance, 1)] += 1
             if guess.token != token:
                 break
             self._right[kind] += 1
+
+
+class Ahead:
+    """What was guessed and run ahead of one reply.
+
+    Attributes:
+        latest: the sequence of its latest pass, and the rows after the last tokens of that.
+    """
+
+    def __init__(self, chances: Chances, context_size: int) -> None:
+        self.chances, self._context_size = chances, context_size
+        self.latest: tuple[list[int], list[NDArray[np.float32]]] = ([], [])
+        self._guessed: tuple[int, list[Guess]] = (0, [])  # the latest, and how many tokens came before them
+
+    def row_after(self, tokens: list[int]) -> NDArray[np.float32] | None:
+        """The logits after `tokens`, if the latest pass gave them."""
+        run, rows = self.latest
+        is_known = 0 <= len(run) - len(tokens) < len(rows) and run[: len(tokens)] == tokens
+        return rows[len(tokens) - len(run) - 1] if is_known else None
+
+    def likely(self, tokens: list[int], guesses: Iterator[Guess], least: float) -> list[Guess]:
+        """The first guesses, each with the chance that all up to it are right, down to `least`."""
+        start, made = self._guessed
+        self.chances.check(made, tokens[start:])
+        self._guessed = _, made = len(tokens), []
+        likely, chance = [], 1.0
+        for guess in islice(guesses, max(min(_MOST_GUESSES, self._context_size - len(tokens)), 0)):
+            made.append(guess)
+            if (chance := chance * self.chances.of(guess)) < least:
+                break
+            likely.append(Guess(guess.token, chance))
+        return likely
 
 
 class Timings:
