@@ -236,50 +236,59 @@ class UntilMarker(TokenLexeme):
         return [token for token in vocabulary.special_ids if self.read_token(token, vocabulary)]
 
     def named_tokens(self, vocabulary: Vocabulary) -> list[int]:
-        return [token for token in vocabulary.special_ids if self.read_token(token, vocabulary) is DONE]
+        return Marker(self.marker, 0).named_tokens(vocabulary)
 
     def read_token(self, token: int, vocabulary: Vocabulary) -> Lexeme | None:
-        if not _is_special(token, vocabulary) or not vocabulary.tokens[token]:
+        if not _is_special(token, vocabulary) or not (spelling := vocabulary.tokens[token]):
             return None
-        return DONE if vocabulary.tokens[token] == self.marker else self  # other special tokens add no text
+        if not self._reads_spelled(spelling):
+            return self
+        state, end = self.advance(spelling, 0)
+        return state if end == len(spelling) else None
+
+    def _reads_spelled(self, spelling: bytes) -> bool:
+        """A special token that is no piece of the marker adds no text."""
+        return spelling in self.marker
 
     def closing_token(self, vocabulary: Vocabulary) -> int | None:
-        token = vocabulary.id_of(self.marker)
+        token = vocabulary.id_of(self.shortest())
         return token if token is not None and self.read_token(token, vocabulary) else None
+
+    def closing_parts(self, vocabulary: Vocabulary) -> list[bytes | int]:
+        return Marker(self.marker, self.matched).closing_parts(vocabulary)
 
 
 class UntilUnquoted(UntilMarker):
-    """The same, but a marker is only text where it follows an opening quote, as in: the tag "</think>".
+    """Anything up to a marker that does not follow an opening quote, as it does in: the tag "</think>".
 
-    `opening` is 1 after a byte that such a quote may follow, and 2 after the quote.
+    Attributes:
+        opening: 1 after a byte that an opening quote may follow, and 2 after that quote.
+        quote: the quote that is open on this line, or 0. So the second one in `", "` opens nothing.
     """
 
-    __slots__ = ("opening",)
-    before_quote, quotes = b" \n(", b"`\"'"
+    __slots__ = ("opening", "quote")
 
-    def __init__(self, marker: bytes, matched: int, opening: int = 0) -> None:
+    def __init__(self, marker: bytes, matched: int, opening: int = 0, quote: int = 0) -> None:
         super().__init__(marker, matched)
-        self.opening = opening
+        self.opening, self.quote = opening, quote
 
     def _expand(self) -> dict[int, Lexeme]:
         edges: dict[int, Lexeme] = {}
         for byte, target in super()._expand().items():
             matched = target.matched if isinstance(target, UntilMarker) else len(self.marker)
             matched = 0 if self.opening == 2 else matched
-            opening = 1 if byte in self.before_quote else 2 * (self.opening == 1 and byte in self.quotes)
+            opening, quote = int(byte in b" \n("), 0 if byte in (self.quote, ord("\n")) else self.quote
+            if byte != self.quote and byte in (b"`\"'" if self.opening == 1 else b'"'):
+                opening, quote = 2 * (self.opening == 1), byte
             is_whole = matched == len(self.marker)
-            edges[byte] = DONE if is_whole else intern(UntilUnquoted, self.marker, matched, opening)
+            edges[byte] = DONE if is_whole else intern(UntilUnquoted, self.marker, matched, opening, quote)
         return edges
 
     def shortest(self) -> bytes:
         return b" " * (self.opening == 2) + super().shortest()
 
-    def read_token(self, token: int, vocabulary: Vocabulary) -> Lexeme | None:
-        spelling = vocabulary.tokens[token] if _is_special(token, vocabulary) else b""
-        state, end = self.advance(spelling, 0)
-        return state if end == len(spelling) > 0 else None
+    def _reads_spelled(self, spelling: bytes) -> bool:
+        return True
 
     def closing_parts(self, vocabulary: Vocabulary) -> list[bytes | int]:
-        if self.opening == 2:
-            return [b" ", *UntilUnquoted(self.marker, 0).closing_parts(vocabulary)]
-        return super().closing_parts(vocabulary)
+        return [b" "] * (self.opening == 2) + super().closing_parts(vocabulary)
