@@ -6,6 +6,7 @@ broad lexeme starts on whole levels, dead nodes and all, which takes a quarter o
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -75,8 +76,8 @@ class Sweep:
         """If not, `visits` holds everything."""
         return bool(self._wide or self._broad)
 
-    def run(self, start: Lexeme, children: dict[int, tuple[int, ...]], from_root: bool) -> None:
-        """Start with the first bytes: `children` holds the nodes that each leads to."""
+    def run(self, start: Lexeme, tops: Sequence[int], children: dict[int, tuple[int, ...]]) -> None:
+        """Start below the nodes `tops`, which ascend. `children` holds the nodes that each byte leads to."""
         counting = self._counting
         edges = start.edges()
         first_bytes = edges.keys() & children.keys()
@@ -84,8 +85,9 @@ class Sweep:
         targets = [edges[byte] for byte in first_bytes]
         counts = [int(ends_character(target)) for target in targets] if counting else [0] * len(targets)
         sizes = list(map(len, groups))
-        if from_root and len(groups) > _BROAD_BYTES and self._is_broad(groups):
-            level = self._run_broad(start)
+        is_level = len(groups) > _BROAD_BYTES and self._trie.depths[tops[0]] == self._trie.depths[tops[-1]]
+        if is_level and self._is_broad(list(chain.from_iterable(groups))):
+            level = self._run_broad(start, tops)
         elif sum(sizes) > _WIDE:
             nodes = np.fromiter(chain.from_iterable(groups), np.intp, sum(sizes))
             level = self._run_wide(nodes, *np.repeat([list(map(self._index, targets)), counts], sizes, 1))
@@ -112,8 +114,8 @@ class Sweep:
                         if (following := edges.get(labels[child])) is not None:
                             level.append((child, following, count + (counting and ends_character(following))))
 
-    def _is_broad(self, first_nodes: list[tuple[int, ...]]) -> bool:
-        below = self._trie.count_below.take(list(chain.from_iterable(first_nodes))).sum()
+    def _is_broad(self, nodes: Nodes | list[int]) -> bool:
+        below = self._trie.count_below.take(nodes).sum()
         return bool(below > max(self._trie.count_below[0] * _BROAD_SHARE, _WIDE))
 
     def _index(self, lexeme: Lexeme) -> int:
@@ -152,7 +154,7 @@ class Sweep:
         counted = counts.tolist() if self._counting else [0] * len(nodes)
         return list(zip(nodes.tolist(), map(lexemes.__getitem__, states.tolist()), counted, strict=True))
 
-    def _run_broad(self, start: Lexeme) -> list[Visit]:
+    def _run_broad(self, start: Lexeme, tops: Sequence[int]) -> list[Visit]:
         """Step every node of the trie from its parent until few are alive, and return that level."""
         trie, lexemes = self._trie, self._lexemes
         table = np.zeros((34, 256), np.int32)
@@ -160,9 +162,9 @@ class Sweep:
         # Narrow types, since most of the time goes on moving these through memory.
         states = np.zeros(len(trie), np.int32)
         counts = np.zeros(len(trie) if self._counting else 0, np.min_scalar_type(trie.longest))
-        states[0] = self._index(start)
+        states[tops] = self._index(start)
         first = end = 1
-        for first, end in trie.levels():
+        for first, end in trie.levels()[trie.depths[tops[0]] :]:
             spend(10 + (end - first) // 200)
             parents = trie.parents[first:end]
             cells = np.left_shift(states.take(parents, mode="wrap"), 8, dtype=np.intp)
@@ -177,9 +179,10 @@ class Sweep:
             if self._counting:
                 ticks = np.array(list(map(ends_character, lexemes)))
                 np.add(counts.take(parents), ticks.take(level), out=counts[first:end])
-            if np.count_nonzero(level) < max((end - first) // 16, _WIDE // 2):
+            is_few = np.count_nonzero(level) < max((end - first) // 16, _WIDE // 2)
+            if is_few and not self._is_broad(first + level.nonzero()[0]):
                 break
-        states[0] = 0
+        states[tops] = 0
         self._broad = states, counts
         alive = first + np.flatnonzero(states[first:end] != 0)
         return self._run_wide(
