@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -14,7 +15,7 @@ from nobody_sampler.config import SamplerConfig
 from nobody_sampler.config.constraints import constraint_from_file
 from nobody_sampler.config.documents import located, read_json
 from nobody_sampler.config.preset_files import KEYS
-from nobody_sampler.constraints import Constraint, Grammar
+from nobody_sampler.constraints import Constraint, Grammar, JsonSchema
 from nobody_sampler.errors import ConfigError, ConstraintError, SamplerError
 from nobody_sampler.files import bundled_files, read_text
 
@@ -28,7 +29,9 @@ def check(
         list[str] | None, typer.Argument(metavar="[FILE]...", help="Files, or names of bundled ones.")
     ] = None,
     regex: Annotated[str | None, typer.Option(metavar="PATTERN", help="Check this pattern.")] = None,
-    json_schema: Annotated[str | None, typer.Option(metavar="FILE|JSON", help="Check this schema.")] = None,
+    json_schema: Annotated[
+        str | None, typer.Option(metavar="FILE|JSON|MODULE:CLASS", help="Check this schema.")
+    ] = None,
     text: Annotated[
         str | None, typer.Option(metavar="T", help="Show where this text stops matching.")
     ] = None,
@@ -110,10 +113,22 @@ def _matches(file: str, constraint: Constraint, text: str) -> bool:
         return True
     expected = [*mismatch.expected, *(["the end of the text"] if mismatch.can_end else [])]
     cause = "The text ends too soon." if mismatch.offset >= len(text) else "The text stops matching here."
-    shown = ConstraintError(cause, remedy=f"Expected: {', '.join(expected)}").pointing_at(
-        text, mismatch.offset
-    )
+    if _is_key_order(constraint, text, mismatch.offset):
+        cause += ' Its keys are not in the order that a model must write. key_order="any" allows every order.'
+    remedy = f"Expected: {', '.join(expected)}"
+    shown = ConstraintError(cause, remedy=remedy).pointing_at(text, mismatch.offset)
     _say(f"{file}: the text does not match, at {shown}")
+    return False
+
+
+def _is_key_order(constraint: Constraint, text: str, offset: int) -> bool:
+    """True if the text, which stops matching at `offset`, goes further when keys may come in any order."""
+    if not isinstance(constraint, JsonSchema):
+        return False
+    options = constraint.to_dict() | {"key_order": "any"}
+    with suppress(SamplerError):  # every order of many keys can be past the limits
+        mismatch = JsonSchema(options.pop(constraint.kind), **options).mismatch(text)
+        return mismatch is None or ":" in text[offset : mismatch.offset]  # by a whole key
     return False
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import os
 import pkgutil
@@ -137,6 +138,7 @@ def open_chat(
             remark(f"warning: {finding.message}")
     gc.collect()
     gc.freeze()  # or each full collection would walk the runtime's objects, which takes longer than a token
+    atexit.register(gc.unfreeze)  # or extension modules report their frozen objects as leaks
     return chat
 
 

@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 import re
@@ -306,3 +307,35 @@ def test_another_programs_file_as_a_preset_points_to_convert(generate, name, tex
     status, _, err = generate("--preset", save(name, text))
     assert status == 1
     assert re.findall(r"like (\w+) settings.*nobody-sampler convert", err) == ([format] if format else [])
+
+
+@pytest.mark.parametrize(
+    ("text", "is_order"),
+    [
+        ('{"age": 3, "name": "Al"}', True),
+        ('{"age": 3, "name": 5}', True),
+        ('{"name": "Al", "age": "3"}', False),
+        ('{"ages": 3, "name": "Al"}', False),
+    ],
+)
+def test_check_names_the_order_of_keys_only_when_that_is_the_cause(run, text, is_order):
+    status, out, _ = run("check", "--json-schema", json.dumps(PERSON), "--text", text)
+    assert (status, "key_order" in out) == (1, is_order)
+
+
+def test_a_schema_may_be_a_python_type(run, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path("shop").mkdir()
+    save("shop/stock_models.py", "from pydantic import BaseModel\nclass Item(BaseModel):\n    count: int\n")
+    for name in ("shop.stock_models:Item", "shop/stock_models.py:Item"):
+        assert run("check", "--json-schema", name, "--text", '{"count": 1}').status == 0
+        assert run("check", "--json-schema", name, "--text", '{"count": "1"}').status == 1
+    status, _, err = run("check", "--json-schema", "shop.stock_models:Itme")
+    assert status == 1 and "has no attribute 'Itme'" in err
+
+
+def test_a_command_freezes_the_collector_once_the_model_is_loaded(generate):
+    gc.unfreeze()
+    assert generate("--max-tokens", 1).status == 0
+    assert gc.get_freeze_count() > 10_000
+    gc.unfreeze()
