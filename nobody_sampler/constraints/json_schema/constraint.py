@@ -4,30 +4,31 @@ from __future__ import annotations
 
 import json
 import weakref
-from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any, get_args
 
 from nobody_sampler.constraints.base import Constraint
+from nobody_sampler.constraints.parts import Part
 from nobody_sampler.errors import ConstraintError
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
-from nobody_sampler.masking.matching import Decision
 from nobody_sampler.masking.parsing import Fragment
 from nobody_sampler.work import Work
 
 from .answers import breach, read_answer
 from .diagnosis import why_empty
 from .misreadings import misreadings
-from .nodes.altered import altered_pointers
-from .nodes.builder import NodeBuilder
+from .nodes.altered import explained
+from .nodes.notation import Notation
+from .nodes.syntax import JSON
 from .python_types import PythonType
 from .reading.dialects import Dialect
 from .reading.document import Document, Site
 from .reading.keywords import KeywordReader, active_keywords
 from .reading.source import canonical_text
 from .reading.unevaluated import UNEVALUATED, Unevaluated
-from .solving.context import KeyOrder, Options
+from .solving.context import Context, KeyOrder, Options
 from .solving.reachable import explore, needed_charsets
+from .solving.shortest import new_context
 from .spelling.punctuation import Whitespace
 from .values.formula import AllOf
 from .values.shapes import Schema
@@ -106,10 +107,10 @@ class JsonSchema(Constraint):
     def _source_text(self) -> str:
         return self.text
 
-    def _document(self) -> tuple[NodeBuilder, Document]:
+    def _document(self) -> tuple[Context, Document]:
         closed = self.extra_keys is False
-        builder = NodeBuilder(Options(self.key_order, self.whitespace, closed, self.max_digits))
-        reader = KeywordReader(builder.algebra.normal_form, self.limits)
+        context = new_context(Options(self.key_order, self.whitespace, closed, self.max_digits))
+        reader = KeywordReader(context.algebra.normal_form, self.limits)
 
         def read(site: Site) -> Schema:
             keywords = active_keywords(site)
@@ -117,46 +118,48 @@ class JsonSchema(Constraint):
             parts += [Unevaluated(reader, word).formula(site) for word in UNEVALUATED if word in keywords]
             return parts[0] if len(parts) == 1 else AllOf(parts)
 
-        return builder, Document(self.schema, self.text, self.dialect, read)
+        return context, Document(self.schema, self.text, self.dialect, read)
 
-    def _solved(self) -> tuple[NodeBuilder, Document, list[Schema]]:
-        builder, document = self._document()
-        if builder.solver.example(document.root) is None:
-            raise why_empty(document.root, builder)
-        return builder, document, explore(builder, document.root)
+    def _solved(self) -> tuple[Context, Document, list[Schema]]:
+        context, document = self._document()
+        if context.solver.example(document.root) is None:
+            raise why_empty(document.root, context)
+        return context, document, explore(context, document.root)
 
     def _build(self) -> Fragment:
-        builder, document, reachable = self._solved()
-        fragment = Fragment(builder.rule(document.root), partial(needed_charsets, builder, reachable))
-        weakref.finalize(fragment, _release, weakref.ref(builder)).atexit = False
+        context, document, reachable = self._solved()
+        fragment = Fragment(
+            Notation(context).rule(document.root), partial(needed_charsets, context, reachable)
+        )
+        weakref.finalize(fragment, _release, weakref.ref(context)).atexit = False
         return fragment
 
     def warnings(self) -> list[ConstraintError]:
         with Work(self.limits, "max_compile_steps", self.kind):
-            builder, document, reachable = self._solved()
-        return misreadings(document, builder, reachable, self.limits)
+            context, document, reachable = self._solved()
+        return misreadings(document, context, reachable, self.limits)
 
-    def _altered(self, answer: str, decisions: Sequence[Decision]) -> list[str]:
-        return altered_pointers(answer, decisions)
+    def _part(self, text: str, start: int, end: int) -> Part:
+        return explained(JSON.part(text, start, end), text, self)
 
     def _value_of(self, answer: str) -> Any:
         if self._type is not None:
             return self._type.validate(answer)
         value = read_answer(answer)
-        builder, document = self._meaning
-        error = breach(builder, document.root, value, self.limits)
+        context, document = self._meaning
+        error = breach(context, document.root, value, self.limits)
         if error is not None and not self._read(self._answer, answer).matched:
             raise error
         return value
 
     @cached_property
-    def _meaning(self) -> tuple[NodeBuilder, Document]:
+    def _meaning(self) -> tuple[Context, Document]:
         return self._document()
 
 
-def _release(builder: weakref.ref[NodeBuilder]) -> None:
+def _release(context: weakref.ref[Context]) -> None:
     """Nodes form cycles, which would otherwise wait for the collector."""
-    if (alive := builder()) is not None:
+    if (alive := context()) is not None:
         alive.cache.forget()
 
 

@@ -1,133 +1,84 @@
-"""From the budget's decisions in a JSON text to the pointers of the values that they touched.
+"""What a choice between the members of a container touched, in any notation.
 
-In `{"tags":["a"],"n":2}`, a decision at the `]` ended the list, which gives `/tags`. One at the `}` may have
-done two things: cut the number short, which gives `/n`, and left out the keys that could still have come.
+In `{"tags":["a"],"n":2}`, a decision at the `]` ended the list, which gives `/tags`. One at the `}` left out
+the keys that could still have come. Only the parser's state knows which those were.
 """
 
 from __future__ import annotations
 
-import json
-import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from functools import partial
+from operator import attrgetter
 
-from nobody_sampler.caches import Cache
+from nobody_sampler.constraints.parts import CONTAINERS, IN_NUMBER, Part
+from nobody_sampler.masking.automata import OneOf
 from nobody_sampler.masking.matching import Decision
-from nobody_sampler.masking.parsing import Parser, State, next_bytes
+from nobody_sampler.masking.parsing import Node, next_bytes
 
 from ..reading.document import escaped
 from .object_nodes import KeyNode, OtherKey
 
-_PIECE = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\w.+-]+|\S', re.DOTALL)
-IN_NUMBER = b"0123456789.eE+-"
+PastMarkup = Callable[[Node], Iterable[Node]]  # the nodes that lie behind the markup which starts at a node
 
 
-@dataclass(eq=False, slots=True)
-class _Value:
-    """A value of the text. `members` has the keys or indexes within it."""
-
-    parent: _Value | None
-    name: str
-    is_object: bool = False
-    members: dict[str, _Value] = field(default_factory=dict)
-
-    def member(self, name: str) -> _Value:
-        return self.members.get(name) or _Value(self, name)
-
-    def path(self) -> list[_Value]:
-        found = [self]
-        while (parent := found[-1].parent) is not None:
-            found.append(parent)
-        return found[::-1]
+def explained(root: Part, text: str, owner: object, past_markup: PastMarkup = lambda node: (node,)) -> Part:
+    """The tree of a schema's value, with its `owner`, and with `between` set on each container."""
+    root.owner = owner
+    in_array, in_object = partial(_in_array, text), partial(_in_object, text, past_markup)
+    for part in root.walk():
+        if part.kind in CONTAINERS:
+            part.between = in_array if part.kind == "array" else in_object
+    return root
 
 
-@dataclass(slots=True)
-class _Piece:
-    """A scalar or an opening bracket with its value, a key with the value that it names, or a mark."""
-
-    start: int
-    text: str
-    container: _Value | None
-    value: _Value | None = None
-    is_key: bool = False
-
-
-def altered_pointers(text: str, decisions: Sequence[Decision]) -> list[str]:
-    """The pointers in the order of the decisions, without those that lie under another."""
-    pieces, parser = list(_pieces(text)), Parser(Cache())
-    starts = [piece.start for piece in pieces]
-    touched: dict[_Value, None] = {}
-    for decision in decisions:
-        index = max(bisect_right(starts, decision.offset) - 1, 0)
-        touched |= dict.fromkeys(_touched(text, pieces[index], pieces[max(index - 1, 0)], decision, parser))
-    paths = (value.path() for value in touched if not _is_under(value, touched))
-    names = ("".join("/" + escaped(each.name) for each in path[1:]) for path in paths)
-    return list(dict.fromkeys(names))
-
-
-def _is_under(value: _Value, others: dict[_Value, None]) -> bool:
-    while (parent := value.parent) is not None and parent not in others:
-        value = parent
-    return parent is not None
-
-
-def _pieces(text: str) -> Iterator[_Piece]:
-    container, named = None, None
-    for found in _PIECE.finditer(text):
-        piece = _Piece(found.start(), found[0], container)
-        if found[0] in "]}" and container is not None:
-            container = container.parent
-        elif found[0] not in ",:":
-            if container is not None and named is None:
-                name = json.loads(found[0]) if container.is_object else str(len(container.members))
-                named = container.members[name] = _Value(container, name)
-                piece.is_key = container.is_object
-            piece.value = named or _Value(None, "")
-            named = named if piece.is_key else None
-            if found[0] in "[{":
-                container, piece.value.is_object = piece.value, found[0] == "{"
-        yield piece
-
-
-def _touched(
-    text: str, piece: _Piece, previous: _Piece, decision: Decision, parser: Parser
-) -> Iterator[_Value]:
+def _in_array(text: str, array: Part, decision: Decision) -> list[Part]:
     offset, wanted, state = decision
-    options, container = next_bytes(state), piece.container
-    is_at_start = offset == piece.start
-    could_go_on = previous.start + len(previous.text) == offset and not options.isdisjoint(IN_NUMBER)
-    if is_at_start and could_go_on and previous.value and previous.text[-1].isdigit() and wanted in IN_NUMBER:
-        yield previous.value
-    if piece.value is not None and not piece.is_key:
-        is_first = is_at_start and ord("]") in options and container is not None
-        yield container if is_first and container and wanted in b"] " else piece.value
-    elif container is None or wanted == piece.text.encode():
-        return
-    elif piece.is_key and not is_at_start:
-        yield from _keys_passed_over(state, container, piece.value, wanted)
-    elif piece.text == "}":
-        before = text[:offset].encode()
-        ahead = (parser.feed(state, mark, lambda size: before)[0] for mark in (b'"', b',"', b', "'))
-        if following := next(filter(None, ahead), None):
-            yield from _keys_passed_over(following, container, None, wanted)
-    elif piece.text == "]":
-        yield from [container] * (ord(",") in options or previous.text == "[")
-    elif not options.isdisjoint(b"]}"):
-        yield container  # the model might have closed it here
+    if not array.holds(offset):
+        return []
+    options, char = next_bytes(state), text[offset]
+    if array.inner and offset == array.inner[0].start:  # the model may have wanted no item at all
+        return [array] * (ord("]") in options and wanted in b"] ")
+    if any(item.holds(offset) for item in array.touching(offset)) or wanted == char.encode():
+        return []
+    if char == "]":
+        return [array] * (ord(",") in options or not array.inner)
+    return [array] * (offset == array.start or ord("]") in options)
 
 
-def _keys_passed_over(state: State, container: _Value, written: _Value | None, wanted: bytes) -> list[_Value]:
+def _in_object(text: str, past_markup: PastMarkup, whole: Part, decision: Decision) -> Iterable[Part]:
+    offset, wanted, state = decision
+    has_braces = whole.notation != "tagged" and text.startswith("{", whole.start, whole.end)
+    if has_braces and not whole.start < offset < whole.end:
+        return [whole] * (offset == whole.start)
+    index = bisect_right(whole.inner, offset, key=attrgetter("end"))
+    following = whole.inner[index] if index < len(whole.inner) else None
+    if following is not None and following.kind != "key":  # only tags tell a value's type in front of it
+        return [following] * (following.notation == "tagged" and offset < following.start)
+    ahead = [(lexeme, key) for lexeme, node, _ in state.threads for key in past_markup(node)]
+    named = [key for _, key in ahead if isinstance(key, KeyNode)]
+    others = [key for _, key in ahead if isinstance(key, OtherKey)]
+    if not (named or others):  # in the tag that closes an argument, which could still have been in a string
+        return whole.inner[index - 1 : index] * (whole.notation == "tagged" and offset < whole.end)
+    if following is None:
+        behind = [key for each in named for _, node in each.edges() for key in past_markup(node)]
+        others += [key for key in behind if isinstance(key, OtherKey)]
+        return [] if wanted == b"}" else _passed_over(whole, named, others, None, wanted)
+    if others or any(isinstance(lexeme, OneOf) for lexeme, _ in ahead):
+        return _passed_over(whole, named, others, whole.inner[index + 1], wanted)
+    return [whole] * (wanted != text[offset].encode() and any(key.could_close() for key in named))
+
+
+def _passed_over(
+    whole: Part, named: list[KeyNode], others: list[OtherKey], written: Part | None, wanted: bytes
+) -> list[Part]:
     """The keys that could have come and did not, and the one that did unless it had to."""
-    found, others = [], []
-    for _, node, _ in state.threads:
-        if isinstance(node, OtherKey):
-            others.append(node)
-        elif isinstance(node, KeyNode):
-            for word in node.words():
-                value = container.member(json.loads(b'"' + word))
-                if value.name not in container.members or (value is written and not node.is_required(word)):
-                    found.append(value)
+    present, found = {part.step for part in whole.inner}, []
+    for name, is_required in (pair for key in named for pair in key.names().items()):
+        if (step := f"/{escaped(name)}") not in present:
+            found.append(whole.absent(step))
+        elif written is not None and step == written.step and not is_required:
+            found.append(written)
     # A key that the schema does not name has no pointer, so its object stands for it.
-    was_after_one = written is not None or (wanted in (b",", b'"') and not found)
-    return [container] if any(was_after_one or node.is_data() for node in others) else found
+    was_after_one = written is not None or not (found or wanted in IN_NUMBER + b" ")
+    return [whole] if any(was_after_one or key.is_data() for key in others) else found

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from nobody_sampler.masking import languages
-from nobody_sampler.masking.automata import Exclusion, Lexeme, OneOf
+from nobody_sampler.masking.automata import Exclusion, OneOf
 from nobody_sampler.masking.parsing import (
     END,
     Alternatives,
@@ -25,12 +26,17 @@ from nobody_sampler.work import spend
 from ..solving.object_keys import ObjectProgress, Variant, bits
 from ..solving.object_layout import ObjectLayout
 from ..solving.rivals import Move, Rivals, at_worst
-from ..spelling.literals import spellings
 from ..values.seen import NOTHING, Seen
 from ..values.shapes import Schema
-from .outlook import DEPTH, MissingKeys, members_ahead
-from .read_back import last_value
-from .unique_nodes import UNKNOWN, doubtful_marks, member_call
+from .outlook import DEPTH, MissingKeys, members_ahead, shortest_member
+from .unique_nodes import UNKNOWN, member_call
+
+if TYPE_CHECKING:
+    from .notation import Notation
+
+
+def cost_of(ending: Ending) -> float:
+    return sum(len(part) if isinstance(part, bytes) else part.cost() for part in ending)
 
 
 class ObjectNodes:
@@ -41,19 +47,19 @@ class ObjectNodes:
         labels: each spelling of a named key, in sorted order, with the key's index.
     """
 
-    def __init__(self, layout: ObjectLayout) -> None:
-        self.layout = layout
-        self.context = layout.context
-        self.marks = layout.context.marks
+    def __init__(self, notation: Notation, layout: ObjectLayout) -> None:
+        self.notation, self.layout, self.context = notation, layout, layout.context
         self.variants = [layout.live(variants) for variants in layout.variants]
-        self.writable = sum(1 << index for index, variants in enumerate(self.variants) if variants)
-        words = [(word, index) for index, name in enumerate(layout.names) for word in spellings(name)]
+        writable = [index for index, variants in enumerate(self.variants) if variants]
+        self.writable = sum(1 << index for index in writable)
+        words = [(word, index) for index in writable for word in notation.words(layout.names[index])]
         self.labels = dict(sorted(words))
+        self._last_total: tuple[int, float] = 0, 0
 
-    def opening(self, progress: ObjectProgress) -> list[Edge]:
-        start = self.point(progress)
-        edges: list[Edge] = [(self.marks.empty_object, END)] if self.layout.can_close(start.progress) else []
-        return [*edges, (self.marks.first_key, start.key)] if start.has_next_key() else edges
+    def opening(self, progress: ObjectProgress) -> Sequence[Edge]:
+        start, marks = self.point(progress), self.notation.marks
+        edges = marks.empty_object if self.layout.can_close(progress) else ()
+        return (*edges, *marks.first_key(start.key)) if start.has_next_key() else edges
 
     def point(self, progress: ObjectProgress) -> _AfterMember:
         return self.context.intern(_AfterMember, self, progress)
@@ -62,16 +68,33 @@ class ObjectNodes:
         return self.layout.is_easy(progress) or self.point(progress).rest() is not None
 
     def member(self, here: ObjectProgress, key: str, schema: Schema, after: ObjectProgress) -> list[Edge]:
-        """The call that reads a colon and a value of a schema, if the object can be finished after it."""
+        """The call that reads a value of a schema after its key, if the object can be finished after it."""
         if not self.can_finish(after):
             return []
         if here.rivals is None:
-            return [(self.context.member(schema), self.point(after))]
+            return [(self.notation.member(schema), self.point(after))]
         call = member_call(self, Move(key, schema, NOTHING, after), here.rivals)
-        return [] if call is None else [(fork((self.marks.colon, call[0])), call[1])]
+        return [] if call is None else [(self.notation.after_key(call[0]), call[1])]
 
     def after_sure_comma(self, move: Move, rivals: Rivals | None) -> Node | None:
         return UNKNOWN if self.point(at_worst(move, rivals)).has_next_key() else None
+
+    def missing_keys(self, progress: ObjectProgress) -> Node:
+        return MissingKeys((self.notation, self.layout, progress.missing, DEPTH))
+
+    @cached_property
+    def key_costs(self) -> dict[int, float]:
+        """For each required key, the length of its shortest member, with the comma."""
+        required = bits(self.layout.start.missing)
+        return {index: cost_of(shortest_member(self.notation, self.layout, index)) for index in required}
+
+    def cost_of_keys(self, missing: int) -> float:
+        """The length of the ending that writes just these required keys. It is worked out from the last."""
+        last, total = self._last_total
+        for index in bits(missing ^ last) if missing != last else ():
+            total += self.key_costs[index] if missing >> index & 1 else -self.key_costs[index]
+        self._last_total = (missing, total) if total < math.inf else (0, 0)
+        return total + self.notation.marks.object_end_size
 
 
 class _AfterMember(Node):
@@ -88,10 +111,10 @@ class _AfterMember(Node):
 
     def edges(self) -> Sequence[Edge]:
         if self._edges is None:
-            marks = self.nodes.marks
-            edges: tuple[Edge, ...] = ((marks.next_key, self.key),) if self.has_next_key() else ()
+            marks = self.nodes.notation.marks
+            edges = marks.next_key(self.key) if self.has_next_key() else ()
             closes = self.nodes.layout.can_close(self.progress)
-            self._edges = (*edges, marks.object_end) if closes else edges
+            self._edges = (*edges, *marks.object_end) if closes else edges
         return self._edges
 
     def has_next_key(self) -> bool:
@@ -103,29 +126,30 @@ class _AfterMember(Node):
     def rest(self) -> Node | None:
         """The way to the end of the object, if there is one."""
         if self._rest is None:
-            self._rest = (self.nodes.layout.ending(self.progress),)
+            example = self.nodes.layout.ending(self.progress)
+            self._rest = (example and self.nodes.notation.spelled(example),)
         return self._rest[0]
 
     def ending(self) -> Ending:
         if self.nodes.layout.is_easy(self.progress):
-            return (MissingKeys((self.nodes.layout, self.progress.missing, DEPTH)),)
+            return (self.nodes.missing_keys(self.progress),)
         rest = self.rest()
         assert rest is not None
         return (rest,)
 
     def outlook(self) -> Outlook:
-        return members_ahead(self.nodes.layout, self.progress)
+        return members_ahead(self.nodes.notation, self.nodes.layout, self.progress)
 
     def cost(self) -> float:
         if self.nodes.layout.is_easy(self.progress):
-            return self.nodes.layout.cost_of_keys(self.progress.missing)
+            return self.nodes.cost_of_keys(self.progress.missing)
         rest = self.rest()
         assert rest is not None
         return rest.cost()
 
 
 class KeyNode(Node):
-    """After a key's opening quote."""
+    """In front of a key's own text, which in JSON is after its opening quote."""
 
     __slots__ = ("_edges", "_members", "_nodes", "_progress")
     may_loop = False
@@ -142,23 +166,25 @@ class KeyNode(Node):
             self._edges = (*self._named_edges(), *self._other_edges()) if others else self._named_edges()
         return self._edges
 
+    def _names(self) -> int:
+        layout, progress = self._nodes.layout, self._progress
+        names = layout.next_names(progress) & self._nodes.writable
+        return names if layout.is_easy(progress) else sum(1 << i for i in bits(names) if self._calls(i))
+
     def _named_edges(self) -> Sequence[Edge]:
-        nodes, progress = self._nodes, self._progress
-        names = nodes.layout.next_names(progress) & nodes.writable
-        if not nodes.layout.is_easy(progress):
-            names = sum(1 << index for index in bits(names) if self._calls(index))
+        nodes, names = self._nodes, self._names()
         if not names:
             return ()
         spend(len(nodes.labels) // 8)
         words = tuple([word for word, index in nodes.labels.items() if names >> index & 1])
-        return ((OneOf(words, nodes.labels), self),)
+        return nodes.notation.named_keys(words, nodes.labels, self)
 
     def _other_edges(self) -> list[Edge]:
         edges: list[Edge] = []
-        for index in range(len(self._nodes.layout.classes)):
+        for index, keys in enumerate(self._nodes.layout.classes):
             other = OtherKey(self._nodes, self._progress, index)
-            if other.is_possible() and (lexeme := other.keys().lexeme()) is not None:
-                edges.append((lexeme, other))
+            if other.is_possible():
+                edges += self._nodes.notation.other_keys(keys.language, other.keys(), other)
         return edges
 
     def _calls(self, index: int) -> list[Edge]:
@@ -172,7 +198,7 @@ class KeyNode(Node):
         member = self._members.get(label)
         if member is None:
             assert isinstance(label, int)
-            member = self._members[label] = Fork(tuple(self._calls(label)))
+            member = self._members[label] = self._nodes.notation.after_word(Fork(tuple(self._calls(label))))
         return member
 
     def cheapest_word(self, words: OneOf) -> tuple[float, bytes]:
@@ -180,23 +206,25 @@ class KeyNode(Node):
         nodes, layout, missing = self._nodes, self._nodes.layout, self._progress.missing
         if not layout.is_easy(self._progress):
             return super().cheapest_word(words)
-        total, best = layout.cost_of_keys(missing), (math.inf, words.words[0])
+        total, best = nodes.cost_of_keys(missing), (math.inf, words.words[0])
         if total == math.inf:
             return super().cheapest_word(words)
         for word in sorted(words.words, key=len):
             index = nodes.labels[word]
-            cost = len(word) + total - (layout.key_costs[index] if missing >> index & 1 else 0)
+            cost = len(word) + total - (nodes.key_costs[index] if missing >> index & 1 else 0)
             if cost + 2 <= best[0]:  # a colon and a value take two bytes at least
-                member = min(nodes.context.member(each.schema).cost() for each in nodes.variants[index])
-                best = min(best, (cost + member, word))
+                members = (nodes.notation.member(each.schema) for each in nodes.variants[index])
+                best = min(best, (cost + min(nodes.notation.after_word(m).cost() for m in members), word))
         return best[0] - words.depth, best[1]
 
-    def words(self) -> list[bytes]:
-        """The named keys that may come here."""
-        return [word for lexeme, _ in self.edges() if isinstance(lexeme, OneOf) for word in lexeme.words]
+    def could_close(self) -> bool:
+        """Could the object have ended in place of this key?"""
+        return self._nodes.layout.can_close(self._progress)
 
-    def is_required(self, word: bytes) -> bool:
-        return bool(self._progress.missing >> self._nodes.labels[word] & 1)
+    def names(self) -> dict[str, bool]:
+        """The named keys that may come here, and whether each is required."""
+        names, missing = self._nodes.layout.names, self._progress.missing
+        return {names[index]: bool(missing >> index & 1) for index in bits(self._names())}
 
     def ending(self) -> Ending:
         return self._best()[1]
@@ -210,9 +238,9 @@ class KeyNode(Node):
         return word, node.labelled(lexeme.labels[word])
 
     def cost(self) -> float:
-        layout, progress = self._nodes.layout, self._progress
-        if progress.missing and layout.is_easy(progress):  # the same ending, past its first comma and quote
-            return layout.cost_of_keys(progress.missing) - len(self._nodes.marks.comma_text) - 1
+        nodes, progress = self._nodes, self._progress
+        if progress.missing and nodes.layout.is_easy(progress):  # the same ending, past its first mark
+            return nodes.cost_of_keys(progress.missing) - nodes.notation.marks.next_key_size
         return self._best()[0]
 
     def _best(self) -> tuple[float, Ending]:
@@ -220,16 +248,16 @@ class KeyNode(Node):
         nodes, missing = self._nodes, self._progress.missing
         if missing and nodes.layout.is_easy(self._progress):
             index = next(bits(missing))
-            word, member = min(spellings(nodes.layout.names[index]), key=len), self.labelled(index)
+            word, member = min(nodes.notation.words(nodes.layout.names[index]), key=len), self.labelled(index)
             return len(word) + member.cost(), (word, member)
         options: list[tuple[float, Ending]] = []
         for lexeme, node in self.edges():
-            assert isinstance(lexeme, Lexeme)
             if isinstance(lexeme, OneOf):
                 cost, word = node.cheapest_word(lexeme)
                 options.append((cost, (word, node.labelled(lexeme.labels[word]))))
             else:
-                options.append((lexeme.cost() + node.cost(), (lexeme, node)))
+                ending = (node,) if lexeme is None else (lexeme, node)
+                options.append((cost_of(ending), ending))
         return min(options, key=lambda option: option[0])
 
 
@@ -277,7 +305,11 @@ class OtherKey(Recall):
         return bool(self._variants() if self._is_free() else self._stand_in_ways())
 
     def keys(self) -> Exclusion:
-        """Those that have not come, without any after which the object could only become a rival."""
+        """The undeclared keys that may come next.
+
+        Keys already written are left out, and under `uniqueItems` so is a key that would force this object to
+        equal an earlier item.
+        """
         layout, rivals = self._nodes.layout, self._progress.rivals
         unused = layout.unused(self._progress)[self._class_index]
         if rivals is None or self._is_free():
@@ -296,23 +328,23 @@ class OtherKey(Recall):
         return rivals.seen.view(name, unused, step)
 
     def resolve(self, recent: Recent) -> Node:
-        return self._nodes.context.intern(_after_key, self, last_value(recent))
+        return self._nodes.context.intern(_after_key, self, self._nodes.notation.last_key(recent))
 
     def stand_in(self) -> Node:
         if self._stand_in is None:
-            self._stand_in = self._after_any_key()
+            self._stand_in = self._after_any_key() if self._nodes.notation.writes_every_key else UNKNOWN
         return self._stand_in
 
     def _after_any_key(self) -> Node:
-        nodes, rivals = self._nodes, self._progress.rivals
-        comma, closer = (nodes.marks.next_key, UNKNOWN), nodes.marks.object_end
+        notation, rivals = self._nodes.notation, self._progress.rivals
+        (comma,), (closer,) = notation.marks.next_key(UNKNOWN), notation.marks.object_end
         if self._is_free():
             closers: list[Edge] = [] if self._progress.missing else [closer]
             if closers and rivals and rivals.seen.of_length(rivals.length + 1):
-                closers = doubtful_marks(nodes.marks, b"}")
+                closers = notation.doubtful(b"}")
             return fork(*[(member, fork(comma, *closers)) for member in self._members()])
         if rivals:
-            return fork((nodes.marks.colon, UNKNOWN))
+            return notation.after_key(UNKNOWN)
         return fork(
             *[
                 (member, fork(*[closer if then is END else comma for _, then in point.edges()]))
@@ -321,23 +353,24 @@ class OtherKey(Recall):
         )
 
     def _members(self) -> list[Node]:
-        return [self._nodes.context.member(variant.schema) for variant in self._variants()]
+        return [self._nodes.notation.member(variant.schema) for variant in self._variants()]
 
     def ending(self) -> Ending:
-        missing = MissingKeys((self._nodes.layout, self._progress.missing, DEPTH))
-        return min(self._members(), key=lambda member: member.cost()), missing
+        return min(self._members(), key=lambda member: member.cost()), self._nodes.missing_keys(
+            self._progress
+        )
 
     def outlook(self) -> Outlook:
-        missing = MissingKeys((self._nodes.layout, self._progress.missing, DEPTH))
-        return Alternatives([(member,) for member in self._members()]), missing
+        return Alternatives([(member,) for member in self._members()]), self._nodes.missing_keys(
+            self._progress
+        )
 
     def cost(self) -> float:
         nodes = self._nodes
         if not nodes.layout.is_easy(self._progress):
             return math.inf  # the keys still to be made up depend on this one
-        member = min(member.cost() for member in self._members())
-        return member + nodes.layout.cost_of_keys(self._progress.missing)
+        return min(member.cost() for member in self._members()) + nodes.cost_of_keys(self._progress.missing)
 
 
-def _after_key(other: OtherKey, text: str) -> Node:
-    return Fork(other._ways(other._progress, json.loads(text)))
+def _after_key(other: OtherKey, key: str) -> Node:
+    return Fork(other._ways(other._progress, key))

@@ -8,18 +8,21 @@ value. The parser never reaches them.
 from __future__ import annotations
 
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from nobody_sampler.masking.automata import Quoted, spell
 from nobody_sampler.masking.languages import ANYTHING
 from nobody_sampler.masking.parsing import Alternatives, Ending, Maybe, Node, Outlook, Times
 
 from ..solving.array_layout import ArrayLayout
-from ..solving.context import Context
 from ..solving.object_keys import ObjectProgress, bits
 from ..solving.object_layout import ObjectLayout
 from ..solving.shortest import live_layouts
 from ..values.examples import size_of
 from ..values.shapes import ALL_VALUES, Schema
+
+if TYPE_CHECKING:
+    from .notation import Notation
 
 DEPTH = 3  # how many optional values inside each other we look into; schemas can be recursive
 _MOST_KEYS, _MOST_SHAPES = 64, 8
@@ -29,30 +32,30 @@ def _prose() -> Outlook:
     return b'"', spell(ANYTHING, Quoted)
 
 
-class _ValueAhead(tuple[Context, Schema, int], Node):
+class _ValueAhead(tuple["Notation", Schema, int], Node):
     __slots__ = ()
 
     def outlook(self) -> Outlook:
-        context, schema, depth = self
-        values = schema.values
+        json, schema, depth = self
+        context, values = json.context, schema.values
         if context.solver.example(schema) is None or values is None:
             return ()
         if values is ALL_VALUES or (depth < 0 and (values.arrays or values.objects)):
             return _prose()
-        options: list[Outlook] = [edge for edge in context.scalar_edges(values) if edge[0] is not None]  # type: ignore[misc]
+        options: list[Outlook] = [edge for edge in json.scalar_edges(values) if edge[0] is not None]  # type: ignore[misc]
         arrays, objects = live_layouts(context, values)
         depth -= len(options) + len(arrays) + len(objects) > 1
-        options += [(b"[", *items_ahead(layout, 0, depth)) for layout in arrays[:_MOST_SHAPES]]
-        options += [members_ahead(layout, layout.start, depth) for layout in objects[:_MOST_SHAPES]]
+        options += [(b"[", *items_ahead(json, layout, 0, depth)) for layout in arrays[:_MOST_SHAPES]]
+        options += [members_ahead(json, layout, layout.start, depth) for layout in objects[:_MOST_SHAPES]]
         return (Alternatives(options),)
 
 
-def items_ahead(layout: ArrayLayout, length: int, depth: int = DEPTH) -> Outlook:
+def items_ahead(json: Notation, layout: ArrayLayout, length: int, depth: int = DEPTH) -> Outlook:
     """The rest of an array that has `length` items. One that has none yet gets room for a few."""
-    shape, comma = layout.shape, layout.context.marks.comma_text
+    shape, comma = layout.shape, layout.context.punctuation.comma_text
 
     def item(index: int, depth: int) -> Node:
-        return _ValueAhead((layout.context, shape.item(index), depth))
+        return _ValueAhead((json, shape.item(index), depth))
 
     fixed = max(min(len(shape.prefix), shape.min_items), length)
     parts = [part for index in range(length, fixed) for part in (comma, item(index, depth))]
@@ -63,53 +66,56 @@ def items_ahead(layout: ArrayLayout, length: int, depth: int = DEPTH) -> Outlook
     return *parts, *required, *[Maybe((item(0, depth - 1), *_prose()))] * is_open, b"]"
 
 
-def members_ahead(layout: ObjectLayout, progress: ObjectProgress, depth: int = DEPTH) -> Outlook:
+def members_ahead(
+    notation: Notation, layout: ObjectLayout, progress: ObjectProgress, depth: int = DEPTH
+) -> Outlook:
     """The rest of an object. One that names no keys, like a dict, gets room for a first member."""
     optional = islice(bits(progress.open & ~progress.missing), _MOST_KEYS)
-    parts = [part for index in optional for part in _member(layout, index, depth - 1)]
+    parts = [part for index in optional for part in _member(notation, layout, index, depth - 1)]
     if layout.classes and not layout.names and progress.unused is None:
         parts += *_prose(), *_prose()
-    return Maybe(parts), MissingKeys((layout, progress.missing, depth))
+    return Maybe(parts), MissingKeys((notation, layout, progress.missing, depth))
 
 
-def _member(layout: ObjectLayout, index: int, depth: int) -> Outlook:
-    schema = _shortest_variant(layout, index)
-    return (
-        ()
-        if schema is None
-        else (layout.lead(layout.names[index]), _ValueAhead((layout.context, schema, depth)))
-    )
+def _member(notation: Notation, layout: ObjectLayout, index: int, depth: int) -> Outlook:
+    if (schema := _shortest_variant(layout, index)) is None:
+        return ()
+    value = _ValueAhead((notation.json, schema, depth))
+    return *notation.lead(layout.names[index]), *notation.wrapping, value
 
 
 def _shortest_variant(layout: ObjectLayout, index: int) -> Schema | None:
     return min((each.schema for each in layout.live(layout.variants[index])), key=size_of, default=None)
 
 
-class MissingKeys(tuple[ObjectLayout, int, int], Node):
+def shortest_member(notation: Notation, layout: ObjectLayout, index: int) -> Ending:
+    """A named key that has a value, from the end of the value before it: `,"n":0`."""
+    schema = _shortest_variant(layout, index)
+    assert schema is not None
+    return *notation.lead(layout.names[index]), notation.shortest_value(schema)
+
+
+class MissingKeys(tuple["Notation", ObjectLayout, int, int], Node):
     """Some required members in order, and the closing brace. Each leads to the next, to share their ends."""
 
     __slots__ = ()
 
+    def _later(self) -> Node:
+        notation, layout, missing, depth = self
+        return MissingKeys((notation, layout, missing & missing - 1, depth))
+
     def ending(self) -> Ending:
-        layout, missing, depth = self
+        notation, layout, missing, _ = self
         if not missing:
-            return (b"}",)
-        schema = _shortest_variant(layout, index := next(bits(missing)))
-        assert schema is not None and schema.example is not None
-        return (
-            layout.lead(layout.names[index]),
-            schema.example,
-            MissingKeys((layout, missing & missing - 1, depth)),
-        )
+            return notation.closer
+        return *shortest_member(notation, layout, next(bits(missing))), self._later()
 
     def outlook(self) -> Outlook:
-        layout, missing, depth = self
+        notation, layout, missing, depth = self
         if not missing:
-            return (b"}",)
-        return *_member(layout, next(bits(missing)), depth), MissingKeys(
-            (layout, missing & missing - 1, depth)
-        )
+            return notation.closer
+        return *_member(notation, layout, next(bits(missing)), depth), self._later()
 
 
-def value_ahead(context: Context, schema: Schema) -> Outlook:
-    return (_ValueAhead((context, schema, DEPTH)),)
+def value_ahead(json: Notation, schema: Schema) -> Outlook:
+    return (_ValueAhead((json, schema, DEPTH)),)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from functools import cache, cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from nobody_sampler.masking.automata import Unsure
 from nobody_sampler.masking.parsing import END, Edge, Ending, Node, Outlook, Recall, Recent, fork
 
 from ..solving.rivals import Layout, Move, Progress, Rivals, after_value, at_worst, spent_values
-from ..spelling.punctuation import Punctuation
 from ..values.seen import Value
-from .read_back import last_value
+
+if TYPE_CHECKING:
+    from .notation import Notation
 
 
 @cache
@@ -24,13 +25,10 @@ def unsure(first_bytes: bytes) -> Node:
 UNKNOWN = unsure(bytes(range(256)))
 
 
-def doubtful_marks(marks: Punctuation, first_bytes: bytes) -> list[Edge]:
-    """A stand-in for marks that may or may not come. Some mark does, so the whitespace before it is sure."""
-    return [*unsure(first_bytes).edges(), *([(marks.gap, unsure(first_bytes))] if marks.gap else [])]
-
-
 class Nodes(Protocol):
     """The nodes of one array or object shape."""
+
+    notation: Notation
 
     @property
     def layout(self) -> Layout: ...
@@ -53,7 +51,7 @@ def member_call(nodes: Nodes, move: Move, rivals: Rivals | None) -> tuple[Node, 
         if len(spent) == len(rivals.seen.column(move.slot)):  # each value that is left leaves them behind
             rivals = None
     after = _AfterValue(nodes, move, rivals) if rivals or layout.unique else nodes.point(move.after)
-    return layout.context.rule(move.schema, barred), after
+    return nodes.notation.rule(move.schema, barred), after
 
 
 class _AfterValue(Recall):
@@ -61,8 +59,9 @@ class _AfterValue(Recall):
         self._nodes, self._move, self._rivals = nodes, move, rivals
 
     def resolve(self, recent: Recent) -> Node:
-        context = self._nodes.layout.context
-        return context.intern(_AfterValue._given, self, context.read(last_value(recent)))
+        notation = self._nodes.notation
+        value = notation.context.read(notation.syntax.last_value(recent))
+        return notation.context.intern(_AfterValue._given, self, value)
 
     def _given(self, value: Value) -> Node:
         return self._nodes.point(after_value(self._nodes.layout, self._move, self._rivals, value))
@@ -82,13 +81,14 @@ class _AfterValue(Recall):
                 edges.append((mark, following))
             else:
                 doubtful += layout.closer if then is END else b","
-        return fork(*edges, *(doubtful_marks(layout.context.marks, doubtful) if doubtful else ()))
+        return fork(*edges, *(nodes.notation.doubtful(doubtful) if doubtful else ()))
 
     @cached_property
     def _sure_ending(self) -> Node | None:
-        """One that holds whatever the value is."""
+        """An ending that is valid whatever the value was, if there is one."""
         layout, worst = self._nodes.layout, at_worst(self._move, self._rivals)
-        return layout.ending(worst) if not layout.unique or layout.can_close(worst) else None
+        example = layout.ending(worst) if not layout.unique or layout.can_close(worst) else None
+        return example and self._nodes.notation.spelled(example)
 
     def ending(self) -> Ending:
         return (self._sure_ending or self._nodes.layout.closer,)

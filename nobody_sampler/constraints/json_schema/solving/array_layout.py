@@ -112,7 +112,7 @@ class ArrayLayout:
         ]
 
     def lead(self, slot: Slot) -> bytes:
-        return self.context.marks.comma_text
+        return self.context.punctuation.comma_text
 
     def ending(self, progress: ArrayProgress, opening: bytes | None = None) -> Example | None:
         """The rest of the array after an item, or all of it after `opening`; None if there is no way."""
@@ -122,7 +122,7 @@ class ArrayLayout:
         runs = self._unique_items(progress) if unique else self._fewest_items(progress)
         if runs is None:
             return None
-        comma = self.context.marks.comma_text
+        comma = self.context.punctuation.comma_text
         parts: list[bytes | Item] = []
         if opening is not None:
             parts.append(opening)
@@ -188,7 +188,9 @@ class ArrayLayout:
             self._spares = [] if context.solver.evaluation else spares
         used, wanted = set(progress.used), shape.min_items - progress.length
         texts = [text for text, value in spares if value not in used][:wanted]
-        return Example.of([context.marks.comma_text.join(texts[::-1])]) if len(texts) == wanted else None
+        return (
+            Example.of([context.punctuation.comma_text.join(texts[::-1])]) if len(texts) == wanted else None
+        )
 
     def moves(self, progress: ArrayProgress) -> list[Move]:
         """The steps after which the array can be finished, given that it can be from here. Rivals aside."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,13 +9,12 @@ from functools import partial
 from typing import Literal
 
 from nobody_sampler.caches import PROCESS, Cache, Interner
-from nobody_sampler.masking.parsing import Edge, Node, fork
 
 from ..algebra.normal_form import Algebra
 from ..spelling.punctuation import Whitespace, punctuation
 from ..spelling.scalars import Scalars
 from ..values.examples import Example
-from ..values.seen import NOTHING, Seen, Value, read_value
+from ..values.seen import Seen, Value, read_value
 from ..values.shapes import Schema, Values
 from .solver import Solver
 
@@ -32,12 +30,17 @@ class Options:
     max_digits: int
 
 
-class Context(ABC):
+class Context:
     """`intern(kind, *fields)` gives the one such object of this document, as long as there is room for it."""
 
-    def __init__(self, options: Options, best_example: Callable[[Context, Schema], Example | None]) -> None:
-        self.options = options
-        self.marks = punctuation(options.whitespace)
+    def __init__(
+        self,
+        options: Options,
+        best_example: Callable[[Context, Schema], Example | None],
+        other_example: Callable[[Context, Schema, Seen], Example | None],
+    ) -> None:
+        self.options, self._other_example = options, other_example
+        self.punctuation = punctuation(options.whitespace)
         self.cache = Cache(PROCESS)
         self.intern = Interner(self.cache, entry_bytes=1200).intern
         self.algebra = Algebra(self.cache)
@@ -67,7 +70,7 @@ class Context(ABC):
             return example
         with self.solver.lock:
             if (name := (schema, self.solver.evaluation)) not in barred.known:
-                barred.known[name] = self._other_example(schema, barred)
+                barred.known[name] = self._other_example(self, schema, barred)
         other: Example | None = barred.known[name]
         return other
 
@@ -78,22 +81,3 @@ class Context(ABC):
             value = self.intern(read_value, text.decode())
             yield text, value
             barred = self.plus(barred, value)
-
-    @abstractmethod
-    def _other_example(self, schema: Schema, barred: Seen) -> Example | None: ...
-
-    @abstractmethod
-    def rule(self, schema: Schema, barred: Seen = NOTHING) -> Node:
-        """The rule that reads a value of a schema but those `barred`, given that there is one."""
-
-    @abstractmethod
-    def scalar_edges(self, values: Values, barred: Seen = NOTHING) -> list[Edge]:
-        """How those of some values can begin that are neither arrays nor objects."""
-
-    def member(self, schema: Schema) -> Node:
-        """The rule that reads a colon and such a value."""
-        return self.intern(_member, self, schema)
-
-
-def _member(context: Context, schema: Schema) -> Node:
-    return fork((context.marks.colon, context.rule(schema)))

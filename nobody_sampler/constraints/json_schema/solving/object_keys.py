@@ -10,19 +10,16 @@ value is one that the shape forbids, and the object may close only once it can m
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from nobody_sampler.masking import languages
-from nobody_sampler.masking.automata import Exclusion, Quoted, StringExclusion, quote_body, spell
+from nobody_sampler.masking.automata import Exclusion, Quoted, StringExclusion, spell
 from nobody_sampler.masking.languages import Language
 from nobody_sampler.work import spend
 
 from ..algebra.normal_form import Algebra
-from ..values.examples import size_of
 from ..values.shapes import NO_VALUE, Members, ObjectShape, Schema
 from ..values.string_sets import Strings, encoded
 from .context import Context
@@ -100,7 +97,6 @@ class ObjectKeys:
             shape.min_properties if shape.max_properties is None else shape.max_properties + 1
         )
         self._first_unused: tuple[Exclusion, ...] | None = None
-        self._last_total: tuple[int, float] = 0, 1
         everything = (1 << len(self.names)) - 1
         self.start = ObjectProgress(
             everything, self._mask(shape.required), 0, (1 << len(shape.unlike)) - 1, 0, None
@@ -227,23 +223,6 @@ class ObjectKeys:
             and not (progress.rivals and progress.rivals.forbid_closing())
         )
 
-    @cached_property
-    def key_costs(self) -> dict[int, float]:
-        """For each required key, the length of its shortest member, with the comma."""
-        marks = len(self.context.marks.comma_text + self.context.marks.colon_text) + 1
-        return {
-            index: marks + len(quote_body(self.names[index])) + _cheapest(self.live(self.variants[index]))
-            for index in bits(self.start.missing)
-        }
-
-    def cost_of_keys(self, missing: int) -> float:
-        """The length of the ending that writes just these required keys. It is worked out from the last."""
-        last, total = self._last_total
-        for index in bits(missing ^ last) if missing != last else ():
-            total += self.key_costs[index] if missing >> index & 1 else -self.key_costs[index]
-        self._last_total = (missing, total) if total < math.inf else (0, 1)
-        return total
-
     def new_keys(self, progress: ObjectProgress, class_index: int) -> Iterator[str]:
         """The keys of a class that may still come, short ones first."""
         unused = self.unused(progress)[class_index]
@@ -273,9 +252,3 @@ def _split(algebra: Algebra, variants: tuple[Variant, ...], asked: Schema, bit: 
         else:
             parted += Variant(alike, breaks), Variant(unlike, breaks | bit)
     return tuple(parted)
-
-
-def _cheapest(variants: list[Variant]) -> float:
-    example = min((variant.schema for variant in variants), key=size_of).example
-    assert example is not None
-    return example.cost()

@@ -50,7 +50,7 @@ class ObjectLayout(ObjectKeys):
 
     def lead(self, slot: Slot) -> bytes:
         """What stands between a value and that of this key."""
-        marks = self.context.marks
+        marks = self.context.punctuation
         return marks.comma_text + b'"' + quote_body(str(slot)) + marks.colon_text
 
     def ending(self, progress: ObjectProgress, opening: bytes | None = None) -> Example | None:
@@ -60,7 +60,7 @@ class ObjectLayout(ObjectKeys):
         members = _Planner(self, progress).members()
         if members is None:
             return None
-        marks = self.context.marks
+        marks = self.context.punctuation
         parts: list[bytes | Schema] = []
         for name, schema in members:
             parts += self.lead(name), schema

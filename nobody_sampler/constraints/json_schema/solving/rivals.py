@@ -142,5 +142,5 @@ def _ways_on(layout: Layout, progress: Progress) -> Iterator[tuple[_Parts, Progr
 def _joined(layout: Layout, parts: list[bytes | Example], opening: bytes | None) -> Example:
     if opening is not None:
         assert isinstance(parts[0], bytes)
-        parts[0] = opening + parts[0].removeprefix(layout.context.marks.comma_text)
+        parts[0] = opening + parts[0].removeprefix(layout.context.punctuation.comma_text)
     return Example.of(parts)

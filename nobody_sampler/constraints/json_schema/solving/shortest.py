@@ -14,14 +14,18 @@ from ..values.examples import Example
 from ..values.seen import Seen
 from ..values.shapes import ArrayShape, ObjectShape, Schema, Values
 from .array_layout import ArrayLayout
-from .context import Context
+from .context import Context, Options
 from .object_layout import ObjectLayout
 from .rivals import Progress, against
 
 _SHORT = 64  # bytes of a scalar that is not worth comparing with containers
 
 
-def best_example(context: Context, schema: Schema) -> Example | None:
+def new_context(options: Options) -> Context:
+    return Context(options, _best_example, _other_example)
+
+
+def _best_example(context: Context, schema: Schema) -> Example | None:
     best = None
     for example in _examples(context, context.algebra.normal_form(schema)):
         if example is not None and (best is None or example.size < best.size):
@@ -51,7 +55,7 @@ def _examples(context: Context, values: Values) -> Iterator[Example | None]:
         yield members.ending(members.start, b"{")
 
 
-def other_example(context: Context, schema: Schema, barred: Seen) -> Example | None:
+def _other_example(context: Context, schema: Schema, barred: Seen) -> Example | None:
     """A short value, of a schema that has one, that is none of those `barred`."""
     values = schema.values
     assert values is not None

@@ -5,8 +5,9 @@ No key or value is fused in, so these lexemes are the same for all schemas and t
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from nobody_sampler.masking.automata import Lexeme, spell
 from nobody_sampler.masking.languages import (
@@ -21,14 +22,37 @@ from nobody_sampler.masking.languages import (
     repeat,
     union,
 )
-from nobody_sampler.masking.parsing import END
+from nobody_sampler.masking.parsing import END, Edge, Node
 
 Whitespace = Literal["bounded", "compact", "spaced", "any"]
 _LONGEST_INDENT = 64
 
 
+Mark = Callable[[Node], Sequence[Edge]]  # gives the edges that read it and lead to a node
+
+
+class Marks(NamedTuple):
+    """The punctuation of containers in some notation. Those that end one are edges to `END`.
+
+    Attributes:
+        first_key, next_key: all that stands in front of a key's own text: `{"` and `,"` in JSON.
+        next_key_size, object_end_size: the fewest bytes that those marks take.
+    """
+
+    first_key: Mark
+    next_key: Mark
+    open_array: Mark
+    comma: Mark
+    empty_object: Sequence[Edge]
+    object_end: Sequence[Edge]
+    empty_array: Sequence[Edge]
+    array_end: Sequence[Edge]
+    next_key_size: int
+    object_end_size: int = 1
+
+
 class Punctuation:
-    """Lexemes; but `object_end` and `array_end` are whole edges, and `..._text` the shortest spellings."""
+    """JSON's `marks`, three more lexemes, and the shortest spellings of the comma and the colon."""
 
     def __init__(self, whitespace: Whitespace) -> None:
         gap = after_mark = EPSILON
@@ -43,18 +67,24 @@ class Punctuation:
         def lexeme(*parts: str | Language) -> Lexeme:
             return spell(concat(literal(part) if isinstance(part, str) else part for part in parts))
 
+        def mark(*parts: str | Language) -> Mark:
+            first = lexeme(*parts)
+            return lambda then: ((first, then),)
+
         self.gap = None if gap is EPSILON else lexeme(intersect([gap, repeat(ANY_CHAR, 1)]))
-        self.quote = lexeme('"')
-        self.empty_object = lexeme("{", gap, "}")
-        self.first_key = lexeme("{", gap, '"')
-        self.next_key = lexeme(gap, ",", after_mark, '"')
-        self.colon = lexeme(gap, ":", after_mark)
-        self.object_end = (lexeme(gap, "}"), END)
-        self.empty_array = lexeme("[", gap, "]")
-        self.open_array = lexeme("[", gap)
-        self.comma = lexeme(gap, ",", after_mark)
-        self.array_end = (lexeme(gap, "]"), END)
-        self.comma_text, self.colon_text = self.comma.shortest(), self.colon.shortest()
+        self.quote, self.colon = lexeme('"'), lexeme(gap, ":", after_mark)
+        self.comma_text, self.colon_text = lexeme(",", after_mark).shortest(), self.colon.shortest()
+        self.marks = Marks(
+            first_key=mark("{", gap, '"'),
+            next_key=mark(gap, ",", after_mark, '"'),
+            open_array=mark("[", gap),
+            comma=mark(gap, ",", after_mark),
+            empty_object=mark("{", gap, "}")(END),
+            object_end=mark(gap, "}")(END),
+            empty_array=mark("[", gap, "]")(END),
+            array_end=mark(gap, "]")(END),
+            next_key_size=len(self.comma_text) + 1,
+        )
 
 
 punctuation = cache(Punctuation)

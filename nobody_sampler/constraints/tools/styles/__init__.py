@@ -1,8 +1,8 @@
 """Arguments that are not written as JSON: `s='hi', n=2`, `{s:<escape>hi<escape>}`, or a tag for each.
 
-A schema is read and solved as for JSON, so it means the same in every style. Only the last pass differs: the
-`nodes` here follow the same layouts, in a `notation`'s punctuation. `tagged` is the notation with a tag for
-each argument, and `literals` has Python's and Gemma's.
+A schema is read, solved and laid out as for JSON, so it means the same in every style. Only the `Notation`
+differs. `notation` has what all the styles share, `literals` has Python's and Gemma's, and `tagged` has the
+one with a tag for each argument.
 """
 
 from .arguments import StyledArguments, arguments_in

@@ -3,35 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
-from nobody_sampler.errors import UnsupportedError
+from nobody_sampler.errors import ConstraintError, UnsupportedError
 from nobody_sampler.limits import Limits
 from nobody_sampler.masking.languages import CharSet
-from nobody_sampler.masking.matching import Decision
 from nobody_sampler.masking.parsing import Fragment
 from nobody_sampler.work import Work, spend
 
 from ...json_schema import JsonSchema
 from ...json_schema.answers import breach
-from ...json_schema.nodes.altered import IN_NUMBER
-from ...json_schema.nodes.builder import NodeBuilder
-from ...json_schema.reading.document import escaped
+from ...json_schema.nodes.altered import explained
+from ...json_schema.nodes.notation import Notation
+from ...json_schema.solving.context import Context
 from ...json_schema.solving.reachable import needed_charsets
 from ...json_schema.solving.shortest import live_layouts
-from ...json_schema.values.shapes import ObjectShape, Schema
+from ...json_schema.values.shapes import ObjectShape, Schema, Values
+from ...parts import Part
 from ..format import ToolFormat
-from ..markup import SLOT, TAG, Ways, markers_in
-from .literals import gemma_arguments, python_arguments
-from .nodes import object_start
-from .notation import GAP, Arguments, Member, Style
-from .tagged import Tagged
+from ..markup import SLOT, TAG, markers_in
+from .literals import Gemma, Keywords
+from .notation import GAP, Style, Styled, past_markup
+from .tagged import Argument, Tagged
 
-_NOTATIONS: dict[str, Callable[[Style, NodeBuilder], Arguments]] = {
+_NOTATIONS: dict[str, Callable[[Notation, Style], Styled]] = {
     "tagged": Tagged,
-    "python": python_arguments,
-    "gemma": gemma_arguments,
+    "python": Keywords,
+    "gemma": Gemma,
 }
 
 
@@ -70,97 +70,101 @@ class StyledArguments(JsonSchema):
         return super()._options() | {"style": self._style}
 
     def _build(self) -> Fragment:
-        builder, document, reachable = self._solved()
+        context, document, reachable = self._solved()
         assert document.root.values is not None
-        layouts = live_layouts(builder, document.root.values)[1]
+        layouts = live_layouts(context, document.root.values)[1]
         if not layouts:
             cause = f"The {self._style.kind} style writes only objects, and this schema has none."
             raise UnsupportedError(cause, remedy='Put the schema under "properties", with a name.')
-        pairs, top = _NOTATIONS[self._style.kind](self._style, builder), []
+        notation, top = _NOTATIONS[self._style.kind](Notation(context), self._style), []
         for layout in layouts:
-            for name, variants in zip(layout.names, layout.variants, strict=True):
-                if layout.live(variants):
-                    pairs.words(name)
+            notation.check_keys(layout)
             for variants in (*layout.variants, *(each.variants for each in layout.classes)):
                 top += [variant.schema for variant in layout.live(variants)]
-        pairs.check(reachable, top)
-        start = Ways([(None, object_start(pairs, layout, layout.start)) for layout in layouts])
-        start.cost()  # writes the shortest arguments, so that what cannot be written is refused now
+        notation.check(reachable, top)
+        objects = Schema(Values(objects=document.root.values.objects))
+        context.solver.example(objects)
         texts = [self._style.quote, self._style.separator, self._style.argument, self._style.other_argument]
         markup = [piece for text in texts for part in SLOT.split(text)[::2] for piece in part.split(GAP)]
-        return Fragment(start, partial(_needed, builder, reachable, markup), markers=markers_in(markup))
+        return Fragment(
+            notation.rule(objects), partial(_needed, context, reachable, markup), markers=markers_in(markup)
+        )
 
     @cached_property
-    def _reading(self) -> tuple[Arguments, NodeBuilder, Schema, Sequence[ObjectShape]]:
-        builder, document = self._meaning
-        with Work(self.limits, "max_compile_steps", "text"), builder.solver.lock:
-            shapes = builder.algebra.normal_form(document.root).objects
-        return _NOTATIONS[self._style.kind](self._style, builder), builder, document.root, shapes
+    def _reader(self) -> Styled:
+        return _NOTATIONS[self._style.kind](Notation(self._meaning[0]), self._style)
+
+    def _part(self, text: str, start: int, end: int) -> Part:
+        reader = self._reader
+        if isinstance(reader, Tagged):
+            inner = [
+                part for key, value, _ in self._tagged(reader, text, start, end) for part in (key, value)
+            ]
+            whole = Part("object", start, end, "", inner, notation="tagged")
+        else:
+            whole = reader.part(text, start, end)
+        whole.read = self._value_of
+        return explained(whole, text, self, past_markup)
 
     def _value_of(self, answer: str) -> dict[str, Any]:
         """Only for a text that is known to match."""
-        return {member.key: member.value for member in self._members(answer)}
+        inner = self._part(answer, 0, len(answer)).inner
+        return {
+            _read(key, answer): _read(value, answer)
+            for key, value in zip(inner[::2], inner[1::2], strict=True)
+        }
 
-    def _members(self, text: str) -> Sequence[Member]:
-        """Of the readings of a text, the first that the schema takes."""
-        _, builder, root, _ = self._reading
+    def _tagged(self, reader: Tagged, text: str, start: int, end: int) -> Sequence[Argument]:
+        """Of the readings of some tagged arguments, the first that the schema takes."""
         first = None
         with Work(self.limits, "max_compile_steps", "text"):
-            for members in self._readings(text):
-                first = members if first is None else first
-                value = {member.key: member.value for member in members}
-                if self._style.kind != "tagged" or breach(builder, root, value, self.limits) is None:
-                    return members
+            for arguments in self._readings(reader, text, start, end):
+                first = arguments if first is None else first
+                with suppress(ConstraintError):
+                    value = {_read(key, text): _read(value, text) for key, value, _ in arguments}
+                    if self._is_valid(self._meaning[1].root, value):
+                        return arguments
         assert first is not None
         return first  # the check errs on the safe side where validators disagree, and the masks do not
 
-    def _readings(self, text: str) -> Iterator[tuple[Member, ...]]:
-        pairs = self._reading[0]
-        pending: list[tuple[Member, ...]] = [()]
+    def _readings(self, reader: Tagged, text: str, start: int, end: int) -> Iterator[tuple[Argument, ...]]:
+        pending: list[tuple[Argument, ...]] = [()]
         while pending:
-            members = pending.pop()
-            spend(20 + len(members) // 8)
-            offset = members[-1].end if members else 0
-            options = list(pairs.members_at(text, offset))
+            arguments = pending.pop()
+            spend(20 + len(arguments) // 8)
+            offset = arguments[-1].end if arguments else start
+            options = reader.arguments_at(text, offset, end)
             if len(options) > 1:
-                options = list(filter(self._may_stand, options)) or options
-            elif not options and not text[offset:].removeprefix(pairs.empty).strip("{} \t\r\n"):
-                yield members
-            pending += [(*members, option) for option in reversed(options)]
+                standing = [each for each in options if self._may_stand(each, text)]
+                options = standing or sorted(options, key=lambda each: each.value.kind == "string")
+            elif not options and reader.is_end(text, offset, end):
+                yield arguments
+            pending += [(*arguments, option) for option in reversed(options)]
 
-    def _may_stand(self, member: Member) -> bool:
-        _, builder, _, shapes = self._reading
+    @cached_property
+    def _shapes(self) -> Sequence[ObjectShape]:
+        context, document = self._meaning
+        with context.solver.lock:
+            return context.algebra.normal_form(document.root).objects
+
+    def _may_stand(self, argument: Argument, text: str) -> bool:
+        """Does some shape of the arguments allow this value, whatever the others are?"""
+        try:
+            key, value = _read(argument.key, text), _read(argument.value, text)
+        except ConstraintError:  # a number too large to hold
+            return False
         return any(
-            all(
-                breach(builder, each, member.value, self.limits) is None
-                for each in shape.schemas_of(member.key, False)
-            )
-            for shape in shapes
+            all(self._is_valid(each, value) for each in shape.schemas_of(key, False))
+            for shape in self._shapes
         )
 
-    def _altered(self, answer: str, decisions: Sequence[Decision]) -> list[str]:
-        """Whole arguments. A choice between two may have left out any that is not there."""
-        members, shapes = self._members(answer), self._reading[3]
-        declared = [key for shape in shapes for each in shape.members for key in each.properties]
-        absent = [key for key in declared if all(member.key != key for member in members)]
-        is_open = any(each.patterns for shape in shapes for each in shape.members) or (
-            self.schema.get("additionalProperties") is not False
-        )
-        keys: list[str] = []
-        for offset, wanted, _ in decisions:
-            here = next((member for member in members if member.start <= offset < member.end), None)
-            if here is not None and offset >= here.value_start:
-                keys.append(here.key)
-                continue
-            if is_open:
-                return [""]
-            cut = [
-                m for m in members if m.end == offset and answer[offset - 1].isdigit() and wanted in IN_NUMBER
-            ]
-            chosen = [here] if here and not all(here.key in shape.required for shape in shapes) else []
-            keys += [member.key for member in (*cut, *chosen)] + absent
-        return [f"/{escaped(key)}" for key in dict.fromkeys(keys)]
+    def _is_valid(self, schema: Schema, value: Any) -> bool:
+        return breach(self._meaning[0], schema, value, self.limits) is None
 
 
-def _needed(builder: NodeBuilder, reachable: list[Schema], markup: Sequence[str]) -> set[CharSet]:
-    return needed_charsets(builder, reachable) | {CharSet.of(char) for char in "".join(markup) + "\n"}
+def _read(part: Part, text: str) -> Any:
+    return part.read(text[part.start : part.end])
+
+
+def _needed(context: Context, reachable: list[Schema], markup: Sequence[str]) -> set[CharSet]:
+    return needed_charsets(context, reachable) | {CharSet.of(char) for char in "".join(markup) + "\n"}

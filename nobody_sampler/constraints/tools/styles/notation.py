@@ -1,18 +1,21 @@
-"""What the nodes need to know about a way of writing values."""
+"""What all the styles share: markup that may hold special tokens, and keys without quotes."""
 
 from __future__ import annotations
 
-import json
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Literal, NamedTuple
 
 from nobody_sampler.errors import UnsupportedError
-from nobody_sampler.masking.automata import Lexeme, spell
+from nobody_sampler.masking.automata import Exclusion, Lexeme, OneOf, prefix_free_layers, spell
 from nobody_sampler.masking.languages import (
+    EPSILON,
     CharSet,
     Language,
     chars,
+    complement,
+    concat,
     contains,
     intersect,
     is_empty,
@@ -22,19 +25,25 @@ from nobody_sampler.masking.languages import (
     shortest,
     union,
 )
-from nobody_sampler.masking.parsing import Edge, Node, Recent
+from nobody_sampler.masking.parsing import END, Edge, Ending, Node, Recent
+from nobody_sampler.work import spend
 
-from ...json_schema.nodes.builder import NodeBuilder
+from ...json_schema.nodes.notation import Notation
+from ...json_schema.nodes.object_nodes import ObjectNodes, cost_of
+from ...json_schema.nodes.syntax import JSON, look_back
+from ...json_schema.nodes.unique_nodes import UNKNOWN, unsure
+from ...json_schema.solving.object_layout import ObjectLayout
 from ...json_schema.spelling.literals import listed_strings
+from ...json_schema.spelling.punctuation import Marks
 from ...json_schema.values.examples import Example
-from ...json_schema.values.seen import NOTHING, Seen
 from ...json_schema.values.shapes import Schema, Values
+from ...parts import Part
 from ..format import ValueSpelling
-from ..markup import Ways, fixed
+from ..markup import Ways, fixed, markers_in
 
 GAP = "\0"  # in a style's texts, a place where whitespace may stand
+COMMA = f",{GAP}"
 Written = list[str | bytes]  # markup, and the data between it
-_T = TypeVar("_T")
 
 
 class Style(NamedTuple):
@@ -62,40 +71,50 @@ class Style(NamedTuple):
     most_blanks: int | None = 0
 
 
-class Numeral(str):
-    """A number of an example, kept as it was spelled, since the masks may not take another spelling."""
+class Styled(Notation):
+    """A notation whose objects are `open key_open KEY key_close VALUE separator ... close`.
 
+    Attributes:
+        empty: what may stand between `open` and `close` in place of members.
+        keys: those that can be written.
+        key_backwards: in a reversed text that starts with `key_close`, its group 1 finds the key.
+    """
 
-def value_of(example: Example) -> Any:
-    return json.loads(example.text(final=True), parse_int=Numeral, parse_float=Numeral)
+    open, separator, key_open, key_close, close, empty = f"{{{GAP}", COMMA, "", f":{GAP}", f"{GAP}}}", ""
+    keys: Language
+    key_backwards: re.Pattern[str]
+    writes_every_key = False
 
-
-class Member(NamedTuple):
-    """An argument in a text. It stands from `start` to `end`, and its value begins at `value_start`."""
-
-    key: str
-    value: Any
-    start: int
-    value_start: int
-    end: int
-
-
-class Notation:
-    """The markup of one style, over the solved schemas of one document."""
-
-    def __init__(self, style: Style, builder: NodeBuilder) -> None:
-        self.style, self.builder = style, builder
+    def __init__(self, json: Notation, style: Style) -> None:
+        self.context, self.json, self.style = json.context, json, style
+        over, next_key = self.edges_over, self.separator + self.key_open
+        empties = dict.fromkeys(self.open.rstrip(GAP) + inside + self.close for inside in ("", self.empty))
+        self.closer = ending_of([self.close])
+        self.marks = Marks(
+            first_key=partial(over, self.open + self.key_open),
+            next_key=partial(over, next_key),
+            open_array=partial(over, f"[{GAP}"),
+            comma=partial(over, COMMA),
+            empty_object=[edge for markup in empties for edge in over(markup, END)],
+            object_end=over(self.close, END),
+            empty_array=over(f"[{GAP}]", END),
+            array_end=over(f"{GAP}]", END),
+            next_key_size=len(next_key.replace(GAP, "").encode()),
+            object_end_size=len(self.close.replace(GAP, "").encode()),
+        )
 
     def edges_over(self, markup: str, then: Node) -> list[Edge]:
-        """The edges that read some markup, which may be empty."""
-        text, gap, rest = markup.partition(GAP)
-        if text:
-            return [(fixed(text), self.behind(gap + rest, then))]
-        edges: list[Edge] = self.edges_over(rest, then) if gap else [(None, then)]
-        if gap and self.style.most_blanks != 0:
-            blanks = repeat(chars(CharSet.of(self.style.blanks)), 1, self.style.most_blanks)
-            edges = [*edges, (spell(blanks), Ways(edges))]
-        return edges
+        """The edges that read some markup, which may be empty. Without tags it is one lexeme."""
+        texts = markup.split(GAP)
+        if markers_in(texts):
+            at = markup.find(GAP)
+            if at < 0:
+                return [(fixed(markup), then)]
+            return self.edges_over(markup[: at or 1], self.behind(markup[at or 1 :], then))
+        blanks = repeat(chars(CharSet.of(self.style.blanks)), 0, self.style.most_blanks)
+        language = concat([part for text in texts for part in (blanks, literal(text))][1:])
+        edges: list[Edge] = [] if language is EPSILON else [(spell(language), then)]
+        return [*edges, (None, then)] if language.nullable else edges
 
     def behind(self, markup: str, then: Node) -> Node:
         return Ways(self.edges_over(markup, then)) if markup else then
@@ -108,63 +127,105 @@ class Notation:
         edges: list[Edge] = [(spell(language), Ways(closing))] if live_steps(language) else []
         return edges + closing * language.nullable
 
-
-class ValueRules(Protocol):
-    def rule(self, schema: Schema, barred: Seen = NOTHING) -> Node:
-        """The rule for the values of a schema but those `barred`, given that there is one."""
-
-    def last_value(self, recent: Recent) -> Any:
-        """The value that has just been written."""
-
-
-class Pairs(ABC):
-    """How the members of an object are written: `open key_open KEY key_close VALUE separator ... close`."""
-
-    open = separator = key_open = key_close = close = empty = ""
-    keys: Language  # those that can be written
-    notation: Notation
-
     def words(self, key: str) -> Sequence[bytes]:
-        """The spellings of a key."""
         return [writable(key, self.keys, "key").encode()]
 
-    def other_keys(self, keys: Language, then: Node) -> list[Edge]:
-        """The edges that read one of some keys, and `key_close`."""
-        return self.notation.raw_edges(intersect([keys, self.keys]), self.key_close, then)
+    def named_keys(self, words: Sequence[bytes], labels: Mapping[bytes, int], node: Node) -> Sequence[Edge]:
+        """Nothing ends these words, so `n` and `name` are read by two lexemes, and the empty key by none."""
+        layers = prefix_free_layers(words)
+        return [
+            (OneOf(layer, labels), node) if layer[0] else (None, node.labelled(labels[b""]))
+            for layer in layers
+        ]
 
-    @abstractmethod
+    def after_word(self, then: Node) -> Node:
+        return self.behind(self.key_close, then)
+
+    def other_keys(self, keys: Language, unused: Exclusion, then: Node) -> list[Edge]:
+        return self.raw_edges(intersect([without(keys, unused), self.keys]), self.key_close, then)
+
     def last_key(self, recent: Recent) -> str:
-        """The key in front of the `key_close` that has just been read."""
+        return look_back(
+            recent, lambda text: (found := self.key_backwards.match(text[::-1])) and found[1][::-1]
+        )
 
-    @abstractmethod
-    def rule(self, schema: Schema, barred: Seen = NOTHING) -> Node:
-        """The rule for what follows `key_close`."""
+    def after_key(self, rule: Node) -> Node:
+        return rule
 
-    def last_value(self, recent: Recent) -> Any:
-        raise AssertionError("the arguments as a whole are no unique item")
+    def lead(self, key: str) -> Ending:
+        return ending_of(self._written_key(key, self.separator))
 
-    @abstractmethod
-    def written_value(self, value: Any) -> Written: ...
+    def _written_key(self, key: str, after: str) -> Written:
+        return [after + self.key_open, min(self.words(key), key=len), self.key_close]
 
-    def written(self, members: dict[str, Any], is_start: bool) -> Written:
-        """These members and the end of the object, from its start or from behind another member."""
-        parts: Written = [self.open] * is_start
-        for index, (key, value) in enumerate(members.items()):
-            lead = self.separator * (index > 0 or not is_start) + self.key_open
-            parts += lead, self.words(key)[0], self.key_close, *self.written_value(value)
+    def shortest_value(self, schema: Schema) -> Node:
+        return self.member(schema)
+
+    def spelled(self, example: Example) -> Node:
+        return self.context.intern(_Spelled, self, example.text(final=True).decode())
+
+    def written(self, json_text: str) -> Written:
+        """An example in this notation. Here that is an object or the rest of one, member by member."""
+        is_whole = json_text.startswith("{")
+        text = json_text if is_whole else "{" + json_text.removeprefix(",")
+        inner = JSON.part(text, 0, len(text)).inner
+        parts: Written = [self.open] * is_whole
+        for key, value in zip(inner[::2], inner[1::2], strict=True):
+            after = self.separator * (key is not inner[0] or not is_whole)
+            parts += self._written_key(key.read(text[key.start : key.end]), after)
+            parts += self.written_value(text[value.start : value.end])
         return [*parts, self.close]
 
+    def written_value(self, json_text: str) -> Written:
+        return self.written(json_text)
 
-class Arguments(Pairs):
-    """The pairs at the top, which are also parsed."""
+    def doubtful(self, first_bytes: bytes) -> list[Edge]:
+        return list(unsure(first_bytes + self.style.blanks.encode()).edges())
 
-    @abstractmethod
-    def members_at(self, text: str, offset: int) -> Iterator[Member]:
-        """Each reading of the member that begins there, with its lead. A typed one comes before a string."""
+    def unsure_item(self, may_be_string: bool) -> Node:
+        return UNKNOWN
 
-    @abstractmethod
+    def part(self, text: str, start: int, end: int) -> Part:
+        """The tree of the arguments in `text[start:end]`."""
+        return self.syntax.part(text, start, end)
+
+    def check_keys(self, layout: ObjectLayout) -> None:
+        """Refuse an object with a named key that cannot be written, or whose shortest text cannot."""
+        self.context.intern(ObjectNodes, self, layout)
+        if example := layout.ending(layout.start, b"{"):
+            self.spelled(example)
+
     def check(self, schemas: Sequence[Schema], top: Sequence[Schema]) -> None:
         """Refuse what cannot be written, among all the schemas or among those of the arguments themselves."""
+
+
+class _Spelled(Node):
+    """An ending that writes an example in a style."""
+
+    __slots__ = ("_cost", "_ending")
+
+    def __init__(self, notation: Styled, json_text: str) -> None:
+        self._ending = ending_of(notation.written(json_text))
+        spend(2 * len(self._ending))
+        self._cost = cost_of(self._ending)
+
+    def ending(self) -> Ending:
+        return self._ending
+
+    def cost(self) -> float:
+        return self._cost
+
+
+def past_markup(node: Node) -> Iterable[Node]:
+    """The first nodes that read anything but markup, from this one on."""
+    if not isinstance(node, Ways):
+        return (node,)
+    edges = node.edges()
+    return [found for symbol, then in edges if not isinstance(symbol, Node) for found in past_markup(then)]
+
+
+def without(keys: Language, unused: Exclusion) -> Language:
+    return intersect([keys, complement(union(literal(word.decode()) for word in unused.words()))])
 
 
 def ending_of(parts: Written) -> list[bytes | Lexeme]:
@@ -192,12 +253,3 @@ def string_languages(values: Values) -> list[Language]:
 def check_strings(values: Values, raw: Language) -> None:
     for text in (*listed_strings(values), *map(shortest, string_languages(values))):
         writable(text, raw, "string")
-
-
-def look_back(recent: Recent, find: Callable[[str], _T | None]) -> _T:
-    """What `find` gives for the end of the text, of which it gets more as long as it gives None."""
-    size = 64
-    while (found := find((text := recent(size)).decode(errors="ignore"))) is None:
-        assert len(text) >= size, "a key or an item always follows some markup"
-        size *= 4
-    return found

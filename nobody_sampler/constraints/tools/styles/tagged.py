@@ -7,10 +7,12 @@ Nor can it hold the tags that follow that one, or a misspelt closer would swallo
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple
 
 from nobody_sampler.masking.automata import spell
 from nobody_sampler.masking.languages import (
@@ -23,128 +25,139 @@ from nobody_sampler.masking.languages import (
     literal,
     union,
 )
-from nobody_sampler.masking.parsing import END, Edge, Node, Recent
+from nobody_sampler.masking.parsing import END, Edge, Node
 
-from ...json_schema.nodes.builder import NodeBuilder
-from ...json_schema.values.seen import NOTHING, Seen
+from ...json_schema.nodes.notation import Notation
+from ...json_schema.nodes.syntax import kind_of
+from ...json_schema.reading.document import escaped
 from ...json_schema.values.shapes import Schema, Values, Word
+from ...parts import Part
 from ..markup import SLOT, Ways, common_start, first_tag
-from .literals import PYTHON_WORDS, Python
-from .notation import (
-    GAP,
-    Arguments,
-    Member,
-    Numeral,
-    Style,
-    Written,
-    check_strings,
-    look_back,
-    string_languages,
-    writable,
-)
+from .literals import PYTHON, PYTHON_WORDS, Python
+from .notation import GAP, Style, Styled, Written, check_strings, ending_of, string_languages, writable
 
 _TYPE = "{type}"
-_PYTHON_MEANINGS = {"True": True, "False": False, "None": None}
+_PYTHON_WORD = re.compile("True|False|None")
 
 
-def _refuse(constant: str) -> None:
-    raise ValueError(constant)
+class Argument(NamedTuple):
+    """One way to read an argument. Its closing tag ends at `end`."""
+
+    key: Part
+    value: Part
+    end: int
 
 
-_JSON = json.JSONDecoder(parse_constant=_refuse)
-
-
-class Tagged(Arguments):
-    notation: Python  # for the values too, if the style writes them so
-
-    def __init__(self, style: Style, builder: NodeBuilder) -> None:
-        self.notation, self._style, self._builder = Python(style, builder), style, builder
-        self.separator, self.empty, self.close = style.separator, style.no_arguments, style.last
+class Tagged(Styled):
+    def __init__(self, json: Notation, style: Style) -> None:
+        self.open, self.separator, self.empty, self.close = (
+            "",
+            style.separator,
+            style.no_arguments,
+            style.last,
+        )
         self.key_open, _, before_string, _, self._string_close = SLOT.split(style.argument)
         _, _, before_other, _, self._other_close = SLOT.split(style.other_argument or style.argument)
         self.key_close = common_start(before_string, before_other).partition(GAP)[0] or before_string[0]
+        super().__init__(json, style)
+        self._others = Python(json, style) if style.values == "python" else json
         self._string_open = before_string.removeprefix(self.key_close)
         self._other_open = before_other.removeprefix(self.key_close)
-        self._opener = self.key_open.replace(GAP, "").lstrip() or self.key_open
         self._closer = first_tag(self._string_close)
         self._ends = [self._closer, *style.ends]
         self._raw = avoiding(self._ends)
-        self.keys = avoiding(["<", ">", "\n", self.key_close[0], self._opener])
+        opener = self.key_open.replace(GAP, "").lstrip() or self.key_open
+        self.keys = avoiding(["<", ">", "\n", self.key_close[0], opener])
+        self.key_backwards = re.compile(f"{re.escape(self.key_close[::-1])}(.*?){re.escape(opener[::-1])}")
+        self.wrapping = ending_of([self._string_open, self._string_close])
 
-    def last_key(self, recent: Recent) -> str:
-        def find(text: str) -> str | None:
-            _, opener, key = text.removesuffix(self.key_close).rpartition(self._opener)
-            return key if opener else None
-
-        return look_back(recent, find)
-
-    def rule(self, schema: Schema, barred: Seen = NOTHING) -> Node:
-        return self._builder.intern(self._value_rule, schema)
-
-    def _value_rule(self, schema: Schema) -> Node:
-        values, notation = schema.values, self.notation
+    def _member(self, schema: Schema) -> Node:
+        values = schema.values
         assert values is not None
         edges = [edge for language in string_languages(values) for edge in self._string_edges(language)]
-        closing = notation.behind(self._other_close, END)
+        closing = self.behind(self._other_close, END)
         for name, part in _by_type(values).items() if _TYPE in self._other_open else [("", _others(values))]:
-            if part and self._builder.solver.example(others := Schema(part)) is not None:
-                rule = notation.rule(others) if self._style.values == "python" else self._builder.rule(others)
-                ways: list[Edge] = [(rule, closing)]
+            if part and self.context.solver.example(others := Schema(part)) is not None:
+                ways: list[Edge] = [(self._others.rule(others), closing)]
                 words = [PYTHON_WORDS[each.value][0] for each in part.literals if isinstance(each, Word)]
-                if words and self._style.values == "mixed":
+                if words and self.style.values == "mixed":
                     ways.append((spell(union(map(literal, words))), closing))
-                edges += notation.edges_over(self._other_open.replace(_TYPE, name), Ways(ways))
+                edges += self.edges_over(self._other_open.replace(_TYPE, name), Ways(ways))
         return Ways(edges)
 
     def _string_edges(self, language: Language) -> list[Edge]:
-        notation, edges = self.notation, []
+        edges: list[Edge] = []
         opens, closes = [(self._string_open, language)], [(self._string_close, self._raw)]
-        if self._style.loose_newlines:  # a reader takes one off at each end, so a bare string has none there
+        if self.style.loose_newlines:  # a reader takes one off at each end, so a bare string has none there
             bare = intersect([language, complement(concat([literal("\n"), ANYTHING]))])
             opens.append((self._string_open.removesuffix("\n"), bare))
             closes.append((self._string_close.removeprefix("\n"), avoiding(self._ends, ["\n"])))
         for opener, texts in opens:
-            inside = [
-                way for end, raw in closes for way in notation.raw_edges(intersect([texts, raw]), end, END)
-            ]
-            edges += (notation.edges_over(opener, Ways(inside)) if opener else inside) if inside else []
+            inside = [way for end, raw in closes for way in self.raw_edges(intersect([texts, raw]), end, END)]
+            edges += (self.edges_over(opener, Ways(inside)) if opener else inside) if inside else []
         return edges
 
-    def written_value(self, value: Any) -> Written:
-        if isinstance(value, str) and not isinstance(value, Numeral):
-            return [self._string_open, writable(value, self._raw, "string").encode(), self._string_close]
-        inside = (
-            self.notation.written(value) if self._style.values == "python" else [_as_json(value).encode()]
+    def written_value(self, json_text: str) -> Written:
+        if (kind := kind_of(json_text)) == "string":
+            text = writable(json.loads(json_text), self._raw, "string")
+            return [self._string_open, text.encode(), self._string_close]
+        inside = self._others.written(json_text) if isinstance(self._others, Python) else [json_text.encode()]
+        return [self._other_open.replace(_TYPE, kind), *inside, self._other_close]
+
+    @cached_property
+    def _patterns(self) -> list[re.Pattern[str]]:
+        """A key with its markup; a string with its own; what opens and closes another value; and the end."""
+
+        def of(markup: str) -> str:
+            pattern = re.escape(markup).replace(GAP, f"[{self.style.blanks}]*")
+            return pattern.replace(re.escape(_TYPE), "(?!string)[a-z]+")
+
+        opener, closer, raw = of(self._string_open), of(self._string_close), f"(?:(?!{of(self._closer)}).)*?"
+        if self.style.loose_newlines:
+            opener, closer = opener + "?", closer.replace("\n", "\n?", 1)
+        patterns = (
+            f"(?:{of(self.separator)})?{of(self.key_open)}(.*?){of(self.key_close)}",
+            f"{opener}({raw}){closer}",
+            of(self._other_open),
+            of(self._other_close),
+            f"(?:{of(self.empty)})?{of(self.close)}",
         )
-        return [self._other_open.replace(_TYPE, _type_of(value)), *inside, self._other_close]
+        return [re.compile(pattern, re.DOTALL) for pattern in patterns]
 
-    def members_at(self, text: str, offset: int) -> Iterator[Member]:
-        lead = self.separator * (offset > 0) + self.key_open
-        if not text.startswith(lead, offset):
-            return
-        key, _, _ = text[offset + len(lead) :].partition(self.key_close)
-        start = offset + len(lead) + len(key) + len(self.key_close)
-        if text.startswith(self._other_open, start):
-            with suppress(ValueError, RecursionError):
-                value, end = self._typed(text, start + len(self._other_open))
-                if not isinstance(value, str) and text.startswith(self._other_close, end):
-                    yield Member(key, value, offset, start, end + len(self._other_close))
-        inside = start + len(self._string_open)
-        end = text.find(self._closer, inside) - self._string_close.index(self._closer)
-        if (
-            text.startswith(self._string_open, start)
-            and end >= inside
-            and text.startswith(self._string_close, end)
-        ):
-            yield Member(key, text[inside:end], offset, start, end + len(self._string_close))
+    def arguments_at(self, text: str, start: int, end: int) -> list[Argument]:
+        """Each reading of the argument that begins there, the likelier first.
 
-    def _typed(self, text: str, offset: int) -> tuple[Any, int]:
-        if self._style.values == "python":
-            return self.notation.read(text, offset)
-        for word, meaning in _PYTHON_MEANINGS.items() if self._style.values == "mixed" else ():
-            if text.startswith(word, offset):
-                return meaning, offset + len(word)
-        return _JSON.raw_decode(text, offset)
+        That is the one that is not a string, unless it is a number that would lose its text, as `1.10` does.
+        """
+        lead, string, other_open, other_close, _ = self._patterns
+        if not (key := lead.match(text, start, end)):
+            return []
+        values, step = [], f"/{escaped(key[1])}"
+        with suppress(ValueError, RecursionError):
+            if opened := other_open.match(text, key.end(), end):
+                value = self._other_at(text, opened.end(), end)
+                if closed := other_close.match(text, value.end, end):
+                    values.append((value, closed.end()))
+        if found := string.match(text, key.end(), end):
+            values.insert(
+                len(values) and _keeps_text(values[0][0], text), (Part("string", *found.span(1)), found.end())
+            )
+        for value, _ in values:
+            value.step, value.notation, value.closer = step, "tagged", self._closer
+        return [Argument(Part("key", *key.span(1), step, notation="tagged"), *each) for each in values]
+
+    def _other_at(self, text: str, start: int, end: int) -> Part:
+        """Raises `ValueError` if what starts there is a string, or no value."""
+        is_python = self.style.values == "mixed" and _PYTHON_WORD.match(text, start)
+        syntax = PYTHON if is_python else self._others.syntax
+        value = syntax.part(text, start, end)
+        json.loads(syntax.as_json(text[start : value.end]), parse_constant=int)  # int() refuses NaN
+        if value.start != start or value.kind == "string":
+            raise ValueError("no such value")
+        return value
+
+    def is_end(self, text: str, start: int, end: int) -> bool:
+        return self._patterns[-1].fullmatch(text, start, end) is not None
 
     def check(self, schemas: Sequence[Schema], top: Sequence[Schema]) -> None:
         for schema in top:
@@ -169,13 +182,7 @@ def _by_type(values: Values) -> dict[str, Values]:
     }
 
 
-def _type_of(value: Any) -> str:
-    return {Numeral: "number", bool: "boolean", list: "array", dict: "object"}.get(type(value), "null")
-
-
-def _as_json(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{_as_json(key)}:{_as_json(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(_as_json, value)) + "]"
-    return value if isinstance(value, Numeral) else json.dumps(value, ensure_ascii=False)
+def _keeps_text(value: Part, text: str) -> bool:
+    """False for a number that would be written in another way once it is read: `1.10`, `4521e10` or `-0`."""
+    numeral = text[value.start : value.end]
+    return value.kind != "number" or json.dumps(json.loads(numeral)) == numeral
