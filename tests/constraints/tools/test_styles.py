@@ -5,10 +5,12 @@ from random import Random
 import pytest
 
 from benchmarks.oracle import validator_for
-from nobody_sampler import ConstraintError, JsonSchema, ToolCalls, UnsupportedError
+from nobody_sampler import ConstraintError, JsonSchema, ToolCalls, ToolFormat, UnsupportedError
+from nobody_sampler.constraints.tools.styles import arguments_in
+from nobody_sampler.limits import DEFAULT_LIMITS
 
 from ..json_schema.random_schemas import PATTERNS, random_schema, random_value
-from .models import at_random, encoded, vocabulary_for
+from .models import at_random, encoded, vocabulary_for, wanting
 from .writers import ONE_OF_EACH_STYLE, WRITERS, pairs, read_by_python, same, written
 
 ROUNDS = 12
@@ -184,3 +186,52 @@ def test_what_a_style_cannot_write_is_refused(family, properties):
         one_tool({"properties": properties}, family)
     assert caught.value.place == "tools[0] (f)"
     one_tool({"properties": properties}, "hermes")
+
+
+NESTED = {"properties": {"o": {"properties": {"s": {"type": "string"}, "l": {"type": "array"}}}, "n": {}}}
+
+
+@pytest.mark.parametrize("family", ONE_OF_EACH_STYLE)
+def test_every_style_reports_its_members_as_parts(family):
+    value = {"o": {"s": "a ]} 'b'", "l": [1.5, None, {"k/": True}]}, "n": "é"}
+    arguments = arguments_in(ToolFormat.named(family), NESTED, DEFAULT_LIMITS)
+    text = arguments_text(family, value)
+    found = {part.pointer: part for part in arguments.parts(text).walk() if part.kind != "key"}
+    kinds = {"": "object", "/o": "object", "/o/s": "string", "/o/l": "array", "/o/l/0": "number"}
+    kinds |= {"/o/l/1": "null", "/o/l/2": "object", "/o/l/2/k~1": "boolean", "/n": "string"}
+    assert {pointer: part.kind for pointer, part in found.items()} == kinds
+    for pointer, wanted in (("", value), ("/o/l", value["o"]["l"]), ("/o/s", value["o"]["s"]), ("/n", "é")):
+        assert same(found[pointer].read(text[found[pointer].start : found[pointer].end]), wanted)
+
+
+def arguments_text(family, value):
+    """What stands in the place of `{arguments}` in the family's call."""
+    pattern = ToolFormat.named(family).call[0].replace("{name}", "f")
+    head, _, tail = pattern.partition("{arguments}")
+    return written(family, ("f", value)).partition(head.lstrip())[2].rpartition(tail)[0]
+
+
+@pytest.mark.parametrize("family", ONE_OF_EACH_STYLE)
+def test_a_cut_string_has_the_same_pointer_in_every_style(family):
+    inner = {"properties": {"s": {"type": "string"}}, "required": ["s"], "additionalProperties": False}
+    schema = {"type": "object", "properties": {"o": inner | {"type": "object"}}, "required": ["o"]}
+    calls, vocabulary = one_tool(schema, family, choice="f"), vocabulary_for(family)
+    wanted = written(family, ("f", {"o": {"s": "word " * 60}})).lstrip()
+    _, chain, _ = wanting(wanted, calls, vocabulary, len(encoded(vocabulary, wanted)) - 100)
+    assert chain.altered == ["/tool_calls/0/arguments/o/s"]
+
+
+@pytest.mark.parametrize("family", ["qwen_xml", "glm", "minimax"])
+def test_a_tagged_number_that_would_lose_its_text_stays_a_string(family):
+    def read(kind, text):
+        calls = one_tool({"properties": {"v": {"type": kind}}}, family)
+        return calls.parse(written(family, ("f", {"v": text}))).tool_calls[0].arguments["v"]
+
+    for text in ("1.10", "4521e10", "12e4567", "12e999", "-0", "1E5", "007", "0.1000000000000000055", "NaN"):
+        assert read(["string", "number"], text) == text
+    for number in (7, -3, 1.1, 2.0, 2.5e-07, 12345678901234567890):
+        assert same(read(["string", "number"], str(number)), number)
+    assert same(read("number", "1.10"), 1.1)
+    for kind in ("number", ["number", "array"]):
+        with pytest.raises(ConstraintError, match="not a finite number"):
+            read(kind, "12e999")
