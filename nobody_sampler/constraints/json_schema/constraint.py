@@ -5,9 +5,12 @@ from __future__ import annotations
 import json
 import weakref
 from functools import cached_property, partial
-from typing import Any, get_args
+from typing import Any
 
-from nobody_sampler.constraints.base import Constraint
+from pydantic import Field
+
+from nobody_sampler.checks import Flag, Length
+from nobody_sampler.constraints.base import Constraint, Settings
 from nobody_sampler.constraints.parts import Part
 from nobody_sampler.errors import ConstraintError
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
@@ -24,7 +27,7 @@ from .python_types import PythonType
 from .reading.dialects import Dialect
 from .reading.document import Document, Site
 from .reading.keywords import KeywordReader, active_keywords
-from .reading.source import canonical_text
+from .reading.source import schema_text
 from .reading.unevaluated import UNEVALUATED, Unevaluated
 from .solving.context import Context, KeyOrder, Options
 from .solving.reachable import explore, needed_charsets
@@ -33,13 +36,13 @@ from .spelling.punctuation import Whitespace
 from .values.formula import AllOf
 from .values.shapes import Schema
 
-_DEFAULTS = {
-    "key_order": "schema",
-    "whitespace": "bounded",
-    "extra_keys": None,
-    "max_digits": 40,
-    "dialect": "standard",
-}
+
+class _SchemaSettings(Settings):
+    key_order: KeyOrder = Field("schema", description="The orders in which an object's keys may come.")
+    whitespace: Whitespace = Field("bounded", description="What may stand between JSON's tokens.")
+    extra_keys: Flag | None = Field(None, description="False rules out keys that an object does not declare.")
+    max_digits: Length = Field(40, description="The longest run of digits in a number.")
+    dialect: Dialect = Field("standard", description="Which spellings of a schema are read.")
 
 
 class JsonSchema(Constraint):
@@ -53,7 +56,7 @@ class JsonSchema(Constraint):
             That is the default for a Python type; True leaves such a type open.
         max_digits: the longest run of digits in a number.
         dialect: "lenient" also reads OpenAPI's `nullable`, types such as `int` and `list[str]`, and bounds
-            that are written as strings.
+            that are written as strings. "tool" is lenient, and allows only the arguments that it names.
 
     Attributes:
         text: the schema as JSON, in its own key order.
@@ -73,19 +76,21 @@ class JsonSchema(Constraint):
         after: str | None = None,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
-        _check_option("key_order", key_order, get_args(KeyOrder))
-        _check_option("whitespace", whitespace, get_args(Whitespace))
-        _check_option("dialect", dialect, get_args(Dialect))
-        _check_option("extra_keys", extra_keys, (True, False, None))
-        if type(max_digits) is not int or max_digits < 1:
-            raise _bad_option("max_digits", max_digits, "a whole number above 0")
+        settings = _SchemaSettings(
+            key_order=key_order,
+            whitespace=whitespace,
+            extra_keys=extra_keys,
+            max_digits=max_digits,
+            dialect=dialect,
+            after=after,
+        )
         self._type = None if isinstance(schema, dict | bool | str) else PythonType(schema)
-        self.text = canonical_text(schema if self._type is None else self._type.schema(), limits)
-        self.key_order, self.whitespace, self.max_digits = key_order, whitespace, max_digits
-        self.dialect = dialect
-        closed = extra_keys is False or (extra_keys is None and self._type is not None)
+        self.text = schema_text(schema if self._type is None else self._type.schema(), limits)
+        self.key_order, self.whitespace = settings.key_order, settings.whitespace
+        self.max_digits, self.dialect = settings.max_digits, settings.dialect
+        closed = settings.extra_keys is False or (extra_keys is None and self._type is not None)
         self.extra_keys = False if closed else None
-        super().__init__(after=after, limits=limits)
+        super().__init__(settings, limits)
 
     @property
     def schema(self) -> Any:
@@ -96,9 +101,9 @@ class JsonSchema(Constraint):
         return self.schema
 
     def _options(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name) for name, default in _DEFAULTS.items() if getattr(self, name) != default
-        }
+        """`extra_keys` as it came out for the type, since a preset saves the type's schema."""
+        options = super()._options() | {"extra_keys": self.extra_keys}
+        return {name: value for name, value in options.items() if value is not None}
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {"_type": self._type} if self._type is not None and self._type.can_be_pickled() else None
@@ -161,13 +166,3 @@ def _release(context: weakref.ref[Context]) -> None:
     """Nodes form cycles, which would otherwise wait for the collector."""
     if (alive := context()) is not None:
         alive.cache.forget()
-
-
-def _check_option(name: str, value: object, allowed: tuple[object, ...]) -> None:
-    if not any(isinstance(value, type(each)) and value == each for each in allowed):
-        *others, last = (f'"{each}"' if isinstance(each, str) else str(each) for each in allowed)
-        raise _bad_option(name, value, f"{', '.join(others)} or {last}")
-
-
-def _bad_option(name: str, value: object, expected: str) -> ConstraintError:
-    return ConstraintError(f"{name} cannot be {value!r:.60}.", place=name, remedy=f"Pass {expected}.")

@@ -37,7 +37,7 @@ _NOTATIONS: dict[str, Callable[[Notation, Style], Styled]] = {
 
 def arguments_in(format: ToolFormat, schema: dict[str, Any], limits: Limits) -> JsonSchema:
     """The constraint on a tool's arguments. Its `parse` gives them as a dict."""
-    options: dict[str, Any] = {"key_order": "any", "dialect": "lenient", "limits": limits}
+    options: dict[str, Any] = {"key_order": "any", "dialect": "tool", "limits": limits}
     if format.style == "json":
         return JsonSchema(schema, **options)
     tails = (pattern.partition("{arguments}")[2].lstrip() for pattern in format.call)
