@@ -81,7 +81,9 @@ def test_the_declared_draft_decides_which_keywords_count():
 
 
 def test_warnings_name_misspelt_keywords_and_overlapping_patterns():
-    warnings = JsonSchema({"minLenght": "1", "patternProperties": {"^ab": {}, "^a.c": {}, "^z": {}}}).warnings()
+    warnings = JsonSchema(
+        {"minLenght": "1", "patternProperties": {"^ab": {}, "^a.c": {}, "^z": {}}}
+    ).warnings()
     assert [warning.place for warning in warnings] == ["#/minLenght", "#/patternProperties/^a.c"]
     assert '"minLength"' in warnings[0].remedy
     assert "'abc'" in warnings[1].cause

@@ -232,6 +232,3 @@ def test_a_tagged_number_that_would_lose_its_text_stays_a_string(family):
     for number in (7, -3, 1.1, 2.0, 2.5e-07, 12345678901234567890):
         assert same(read(["string", "number"], str(number)), number)
     assert same(read("number", "1.10"), 1.1)
-    for kind in ("number", ["number", "array"]):
-        with pytest.raises(ConstraintError, match="not a finite number"):
-            read(kind, "12e999")

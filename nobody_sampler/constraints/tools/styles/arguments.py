@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
-from nobody_sampler.errors import ConstraintError, UnsupportedError
+from nobody_sampler.errors import UnsupportedError
 from nobody_sampler.limits import Limits
 from nobody_sampler.masking.languages import CharSet
 from nobody_sampler.masking.parsing import Fragment
@@ -120,10 +119,9 @@ class StyledArguments(JsonSchema):
         with Work(self.limits, "max_compile_steps", "text"):
             for arguments in self._readings(reader, text, start, end):
                 first = arguments if first is None else first
-                with suppress(ConstraintError):
-                    value = {_read(key, text): _read(value, text) for key, value, _ in arguments}
-                    if self._is_valid(self._meaning[1].root, value):
-                        return arguments
+                value = {_read(key, text): _read(value, text) for key, value, _ in arguments}
+                if self._is_valid(self._meaning[1].root, value):
+                    return arguments
         assert first is not None
         return first  # the check errs on the safe side where validators disagree, and the masks do not
 
@@ -135,8 +133,7 @@ class StyledArguments(JsonSchema):
             offset = arguments[-1].end if arguments else start
             options = reader.arguments_at(text, offset, end)
             if len(options) > 1:
-                standing = [each for each in options if self._may_stand(each, text)]
-                options = standing or sorted(options, key=lambda each: each.value.kind == "string")
+                options = [each for each in options if self._may_stand(each, text)] or options
             elif not options and reader.is_end(text, offset, end):
                 yield arguments
             pending += [(*arguments, option) for option in reversed(options)]
@@ -149,10 +146,7 @@ class StyledArguments(JsonSchema):
 
     def _may_stand(self, argument: Argument, text: str) -> bool:
         """Does some shape of the arguments allow this value, whatever the others are?"""
-        try:
-            key, value = _read(argument.key, text), _read(argument.value, text)
-        except ConstraintError:  # a number too large to hold
-            return False
+        key, value = _read(argument.key, text), _read(argument.value, text)
         return any(
             all(self._is_valid(each, value) for each in shape.schemas_of(key, False))
             for shape in self._shapes

@@ -9,11 +9,11 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
+from nobody_sampler.errors import LimitError
 from nobody_sampler.masking.automata import spell
 from nobody_sampler.masking.languages import (
     ANYTHING,
@@ -133,28 +133,26 @@ class Tagged(Styled):
         if not (key := lead.match(text, start, end)):
             return []
         values, step = [], f"/{escaped(key[1])}"
-        with suppress(ValueError, RecursionError):
-            if opened := other_open.match(text, key.end(), end):
-                value = self._other_at(text, opened.end(), end)
-                if closed := other_close.match(text, value.end, end):
-                    values.append((value, closed.end()))
         if found := string.match(text, key.end(), end):
-            values.insert(
-                len(values) and _keeps_text(values[0][0], text), (Part("string", *found.span(1)), found.end())
-            )
+            values.append((Part("string", *found.span(1)), found.end()))
+        other = (opened := other_open.match(text, key.end(), end)) and self._other_at(text, opened.end(), end)
+        if other and (closed := other_close.match(text, other.end, end)):
+            values.insert(0 if _keeps_text(other, text) else 1, (other, closed.end()))
         for value, _ in values:
             value.step, value.notation, value.closer = step, "tagged", self._closer
         return [Argument(Part("key", *key.span(1), step, notation="tagged"), *each) for each in values]
 
-    def _other_at(self, text: str, start: int, end: int) -> Part:
-        """Raises `ValueError` if what starts there is a string, or no value."""
+    def _other_at(self, text: str, start: int, end: int) -> Part | None:
+        """The value that starts there, if there is one and it is not a string."""
         is_python = self.style.values == "mixed" and _PYTHON_WORD.match(text, start)
-        syntax = PYTHON if is_python else self._others.syntax
-        value = syntax.part(text, start, end)
-        json.loads(syntax.as_json(text[start : value.end]), parse_constant=int)  # int() refuses NaN
-        if value.start != start or value.kind == "string":
-            raise ValueError("no such value")
-        return value
+        try:
+            value = (PYTHON if is_python else self._others.syntax).part(text, start, end)
+            value.read(text[start : value.end])
+        except LimitError:
+            raise
+        except ValueError:
+            return None
+        return value if value.start == start and value.kind != "string" else None
 
     def is_end(self, text: str, start: int, end: int) -> bool:
         return self._patterns[-1].fullmatch(text, start, end) is not None
