@@ -87,6 +87,10 @@ class _Count(tuple[_Link, int], Node):
         link, done = self
         return link.owed(done) + link.target.cost()
 
+    def rounds(self) -> tuple[_Link, tuple[int, int]]:
+        link, done = self
+        return link, (max(link.low - done, 0), 0 if link.high is None else done)
+
 
 class Layout:
     """The state machines of a rule and of all that it calls. `start` is None if no text matches."""

@@ -8,9 +8,11 @@ polynomial. Left recursion makes a frame one of its own callers.
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from itertools import count
+from operator import itemgetter, le
+from typing import Any, TypeVar
 
 from nobody_sampler.masking.automata import Lexeme
 from nobody_sampler.work import spend
@@ -18,17 +20,23 @@ from nobody_sampler.work import spend
 from .nodes import END, Node
 
 Place = tuple[Node, "Frame"]  # somewhere in a rule, with all that is to follow it
+_Rounds = tuple[Hashable, tuple[int, ...]] | None
+_Way = TypeVar("_Way", bound=tuple[Any, ...])  # ends in a node and a frame
 
 UNKNOWN_COST = 2**40
 _HOP = 2**20  # a distance is bytes * _HOP + frames, so that going round a cycle is never free
 
 
 class Frame:
-    __slots__ = ("_distance", "returns")
+    __slots__ = ("_distance", "returns", "rounds")
 
     def __init__(self, returns: tuple[Place, ...] = ()) -> None:
-        self.returns = returns
         self._distance: int | None = None
+        self.return_to(returns)
+
+    def return_to(self, returns: tuple[Place, ...]) -> None:
+        self.returns = returns
+        self.rounds: _Rounds = _rounds(*returns[0]) if len(returns) == 1 else None
 
     def cost(self) -> int:
         """At least the bytes that it takes to finish the text once the rule has ended."""
@@ -65,6 +73,31 @@ class Frame:
                 frame._distance = distance
                 for length, callee in callees.pop(frame):
                     heapq.heappush(queue, (distance + length, next(order), callee))
+
+
+def _rounds(node: Node, frame: Frame) -> _Rounds:
+    """The same as `Node.rounds`, for the innermost counted loop around a place."""
+    if (own := node.rounds()) is not None:
+        return (own[0], frame), own[1]
+    return frame.rounds and ((node, frame.rounds[0]), frame.rounds[1])
+
+
+def without_outdone(ways: Iterable[_Way]) -> list[_Way]:
+    """Places or threads, without each that differs from another only by having used up more of a loop.
+
+    Where a text can be cut into rounds in several ways, there would otherwise be one for every count.
+    """
+    kept = dict.fromkeys(ways)
+    rivals: dict[Hashable, list[tuple[tuple[int, ...], _Way]]] = {}
+    for way in kept:
+        if (rounds := _rounds(way[-2], way[-1])) is not None:
+            rivals.setdefault((way[:-2], rounds[0]), []).append((rounds[1], way))
+    for group in rivals.values():
+        best, _ = min(group, key=itemgetter(0))
+        for counts, way in group:
+            if counts != best and all(map(le, best, counts)):
+                del kept[way]
+    return list(kept)
 
 
 def _length(node: Node) -> int:
@@ -113,7 +146,7 @@ class Prediction:
         """A frame for each rule entered, given where the first one returns to."""
         frames = {rule: Frame() for rule in (self.rule, *self.callers)}
         for rule, frame in frames.items():
-            frame.returns = tuple(dict.fromkeys(self._returns_of(rule, returns, frames)))
+            frame.return_to(tuple(dict.fromkeys(self._returns_of(rule, returns, frames))))
         return frames
 
     def _returns_of(self, rule: Node, outer: tuple[Place, ...], frames: dict[Node, Frame]) -> Iterable[Place]:

@@ -75,6 +75,10 @@ class Node:
         """At least the number of bytes that `ending` comes to, in constant time; `inf` if unknown."""
         return math.inf
 
+    def rounds(self) -> tuple[Hashable, tuple[int, ...]] | None:
+        """In a counted loop: the loop, and the rounds owed and used. With fewer of both, more can follow."""
+        return None
+
     def labelled(self, label: Hashable) -> Node:
         """The place to go on from, given which word of a `OneOf` was read on the way here.
 

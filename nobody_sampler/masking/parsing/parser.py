@@ -17,7 +17,7 @@ from nobody_sampler.caches import Cache, Table
 from nobody_sampler.masking.automata import Lexeme
 from nobody_sampler.work import spend
 
-from .frames import BOTTOM, Frame, Place, Prediction
+from .frames import BOTTOM, Frame, Place, Prediction, without_outdone
 from .nodes import END, Node, Recall, Recent
 
 Thread = tuple[Lexeme, Node, Frame]
@@ -107,7 +107,7 @@ class Parser:
                 else:
                     calls.setdefault(symbol, []).append((target, frame))
         for rule, returns in calls.items():
-            threads += self._call(rule, tuple(dict.fromkeys(returns) if len(returns) > 1 else returns))
+            threads += self._call(rule, tuple(without_outdone(returns) if len(returns) > 1 else returns))
         if len(places) == 1:
             return tuple(threads), can_end, used_text
         spend(len(places) + len(threads))
@@ -183,6 +183,8 @@ class Parser:
         if not survivors:
             return None, used_text
         distinct = dict.fromkeys(survivors) if len(survivors) > 1 else survivors
+        if len(distinct) > _FEW_THREADS and any(frame.rounds for _, _, frame in distinct):
+            return self.state(tuple(without_outdone(distinct)), can_end), used_text
         return self.state(tuple(distinct), can_end), used_text
 
 
