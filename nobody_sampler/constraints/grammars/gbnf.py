@@ -1,15 +1,21 @@
-"""GBNF, llama.cpp's notation. A rule runs to the next `name ::=`, so line breaks may stand anywhere."""
+"""GBNF, llama.cpp's notation. A rule runs to the next `name ::=`, so line breaks may stand anywhere.
+
+xgrammar's EBNF adds look-ahead hints, which leave the language alone, `{1, -1}`, dots in names, and more
+escapes. There `[^]` is any character, and `\\x` takes every hex digit that follows.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from lark import Token, Tree
 
 from nobody_sampler.caches import intern
+from nobody_sampler.errors import UnsupportedError
 from nobody_sampler.masking.automata import TokenReference
-from nobody_sampler.masking.languages import ANY_CHAR, CharSet, chars, literal
+from nobody_sampler.masking.languages import ANY_CHAR, EMPTY, CharSet, chars, literal
 from nobody_sampler.work import spend
 
 from ..rules.expressions import (
@@ -50,14 +56,29 @@ NOTATION = Notation(
     {'"': "string", "[": "class", "/": "regular expression", "<": "token reference"},
     'A rule looks like: name ::= "text" [a-z]{1,3} (other | "x")*',
 )
+_EBNF = replace(
+    NOTATION,
+    rules=NOTATION.rules.replace("0-9_-]", "0-9_.-]")
+    .replace('"::=" either', '"::=" either ("(=" series ")")?')
+    .replace(r"[0-9,\s]", r"[0-9,\s-]")
+    .replace('ANY: "."', r"ANY.1: /\.(?![\w.-])/"),
+)
+_MACRO = re.compile(r"::=\s*+(TagDispatch|Token\w*+|ExcludeToken|Regex|Substring)\(")
 _LAYOUT = re.compile(r"\s+|#[^\r\n]*")
 _COUNTS = re.compile(r"\{(?=,?[0-9])([0-9]*)(,?)([0-9]*)\}")
 _PIECE = re.compile(r"[^\\]+|\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", re.DOTALL)
 _ESCAPES = {"t": "\t", "r": "\r", "n": "\n"} | {char: char for char in '\\"[]-'}
+_EBNF_PIECE = re.compile(_PIECE.pattern.replace("{2}", "{1,8}"), re.DOTALL)
+_EBNF_ESCAPES = _ESCAPES | dict(zip("0abefv'/?^$.*+(){}|", "\0\a\b\x1b\f\v'/?^$.*+(){}|", strict=True))
 
 
 def read(source: Source, start: str | None, marked: bool = False) -> Reading:
-    definitions = [branches(rule) for rule in source.parse(NOTATION).children]
+    if source.is_ebnf and (macro := _MACRO.search(source.text)):
+        cause, remedy = f"xgrammar's macro {macro[1]} is not supported.", "Give the schema or the tag itself."
+        raise source.error_at(macro.start(1), len(macro[1]), cause, remedy, UnsupportedError)
+    definitions = [
+        branches(rule)[:2] for rule in source.parse(_EBNF if source.is_ebnf else NOTATION).children
+    ]
     heads = {str(head): head for head, _ in definitions if isinstance(head, Token)}
     rules = {name: Rule(IMPOSSIBLE) for name in heads}
     if start is None:
@@ -83,7 +104,7 @@ def read(source: Source, start: str | None, marked: bool = False) -> Reading:
             )
             references[reference] = None
             return reference
-        if syntax.type != "STRING":
+        if syntax.type == "CLASS":
             reading.note_posix_classes(syntax)
         text = _text(source, syntax)
         return Marked(text, Leaf(lambda: "TEXT")) if marked else text
@@ -110,7 +131,7 @@ def bounds(source: Source, operator: Token) -> tuple[int, int | None]:
     """The least and the most times that an operator repeats its item."""
     if len(operator) == 1:
         return source.bounds(operator)
-    counts = _COUNTS.fullmatch(_LAYOUT.sub("", operator))
+    counts = _COUNTS.fullmatch(_LAYOUT.sub("", operator).replace(",-1}", ",}"))
     if counts is None:
         raise source.error(operator, "This is not a count.", "Write {n}, {n,} or {n,m}.")
     return source.bounds(operator, counts[1], counts[3] if counts[2] else counts[1])
@@ -131,14 +152,15 @@ def _text(source: Source, token: Token) -> Expression:
 
 def _pieces(source: Source, token: Token, start: int) -> Iterator[str | int]:
     """Between the token's marks: runs of plain text, and the code of each escape."""
-    for match in _PIECE.finditer(token, start, len(token) - 1):
+    pieces, escapes = (_EBNF_PIECE, _EBNF_ESCAPES) if source.is_ebnf else (_PIECE, _ESCAPES)
+    for match in pieces.finditer(token, start, len(token) - 1):
         spend(2)
         if not (piece := match[0]).startswith("\\"):
             yield piece
         elif len(piece) > 2:
             yield int(piece[2:], 16)
-        elif piece[1] in _ESCAPES:
-            yield ord(_ESCAPES[piece[1]])
+        elif piece[1] in escapes:
+            yield ord(escapes[piece[1]])
         else:
             remedy = (
                 r"GBNF has \n \r \t \\ \" \[ \] \- \xHH \uHHHH and \UHHHHHHHH. For \d or \s, use a /regex/."
@@ -154,7 +176,7 @@ def _class(source: Source, token: Token) -> Regular:
     for piece in _pieces(source, token, 1 + negated):
         members += piece if isinstance(piece, str) else [piece]
     if not members:
-        return NOTHING  # as in llama.cpp
+        return Regular(ANY_CHAR if negated else EMPTY) if source.is_ebnf else NOTHING  # as in llama.cpp
     codes = [ord(member) if isinstance(member, str) else member for member in members]
     ranges, index = [], 0
     while index < len(codes):

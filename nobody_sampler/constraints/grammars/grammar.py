@@ -30,12 +30,19 @@ if TYPE_CHECKING:
 
 # Only the first definition is looked at, so nothing in a literal or a comment can mislead.
 _STARTS_AS_GBNF = re.compile(r"(?:[\s\ufeff]++|(?:#|//)[^\r\n]*+)*+[\w-]++\s*+::=")
+# What only xgrammar reads: a look-ahead hint, a count of -1, or one of its escapes in a string or a class.
+_HAS_EBNF = re.compile(
+    r"""(?:"(?:[^"\\]++|\\[^0abefv'/?])*+"|\[(?:[^\]\\]++|\\[^0abefv'/?])*+\]|(?:\#|//)[^\r\n]*+
+    |/(?:[^/\\]++|\\.)++/|<[^>]*+>|(?!\(=|,\s*+-1\})[^"\[])*+
+    (?:\(=|,|["\[](?:[^\\]++|\\[^0abefv'/?])*+\\.)""",
+    re.VERBOSE | re.DOTALL,
+)
 _MOST_WARNINGS = 100
 
 
 class _GrammarSettings(Settings):
     grammar: StrictStr = Field(description="The grammar's source. If that is a file, read it.")
-    syntax: Literal["auto", "lark", "gbnf"] = "auto"
+    syntax: Literal["auto", "lark", "gbnf", "xgrammar"] = "auto"
     start: StrictStr | None = Field(None, description="The name of a rule.")
 
 
@@ -43,7 +50,7 @@ class Grammar(Constraint):
     """The texts of a context-free grammar, written in Lark's syntax or in llama.cpp's GBNF.
 
     Attributes:
-        syntax: "lark" or "gbnf". With "auto", the grammar's first definition tells.
+        syntax: "lark", "gbnf", or "xgrammar" for its EBNF. With "auto", the text tells.
         start: the rule that the whole text must match. By default `start` in Lark, and in GBNF `root`
             or else the first rule.
     """
@@ -53,7 +60,7 @@ class Grammar(Constraint):
     def __init__(
         self,
         text: str,
-        syntax: Literal["auto", "lark", "gbnf"] = "auto",
+        syntax: Literal["auto", "lark", "gbnf", "xgrammar"] = "auto",
         start: str | None = None,
         *,
         after: str | None = None,
@@ -83,8 +90,8 @@ class Grammar(Constraint):
         from ..grammars import gbnf, lark_rules
         from .source import Source
 
-        source = Source(self.text, self.limits)
-        reading = (gbnf if self.syntax == "gbnf" else lark_rules).read(source, self.start, marked)
+        source = Source(self.text, self.limits, is_ebnf=self.syntax == "xgrammar")
+        reading = (lark_rules if self.syntax == "lark" else gbnf).read(source, self.start, marked)
         start = with_rivals_cut(reading.start, reading.lazy) if reading.lazy else reading.start
         if not marked:
             fold(start, join=not reading.ignored)
@@ -153,5 +160,5 @@ class Grammar(Constraint):
         return [source.error(*remark) for remark in remarks[:_MOST_WARNINGS]] + inner
 
 
-def _syntax_of(text: str) -> Literal["lark", "gbnf"]:
-    return "gbnf" if _STARTS_AS_GBNF.match(text) else "lark"
+def _syntax_of(text: str) -> Literal["lark", "gbnf", "xgrammar"]:
+    return "lark" if not _STARTS_AS_GBNF.match(text) else "xgrammar" if _HAS_EBNF.match(text) else "gbnf"

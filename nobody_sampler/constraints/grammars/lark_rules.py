@@ -206,5 +206,3 @@ def _check_body(definition: Definition, body: Syntax, module: Module, reading: R
             )
         elif syntax.type in ("RULE", "TERMINAL") and syntax not in parameters:
             module.lookup(syntax)
-        elif syntax.type == "REGEX":
-            reading.note_posix_classes(syntax)

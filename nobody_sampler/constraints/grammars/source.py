@@ -28,7 +28,7 @@ from ..rules.expressions import Peeking, Regular, Rule
 Syntax = Tree[Token] | Token
 _T = TypeVar("_T")
 
-_CLOSERS = {"(": ")", "[": "]"}
+_CLOSERS = {"(": ")", "(=": ")", "[": "]"}
 _STEPS_PER_TOKEN = 8
 _TOKEN_IDS = re.compile(r" *([0-9]{1,10})(?: *- *([0-9]{1,10}))? *")
 
@@ -59,6 +59,7 @@ class Source:
     text: str
     limits: Limits
     place: str = "grammar"
+    is_ebnf: bool = False
 
     def error(
         self, token: Token, cause: str, remedy: str, kind: type[ConstraintError] = ConstraintError

@@ -17,7 +17,6 @@ from ..base import Constraint, Settings
 from ..rules.expressions import NOTHING, Either, Expression, Regular, Rule
 from ..rules.nodes import Layout
 from .patterns import full_match
-from .posix import posix_classes
 
 
 class _RegexSettings(Settings):
@@ -46,13 +45,6 @@ class Regex(Constraint):
                 remedy="Look for an anchor, a lookaround or a class that rules out what stands beside it.",
             )
         return layout.fragment()
-
-    def warnings(self) -> list[ConstraintError]:
-        """POSIX classes, which this syntax does not have."""
-        return [
-            ConstraintError(cause, place="regex", remedy=remedy).pointing_at(self.pattern, offset, length)
-            for offset, length, cause, remedy in posix_classes(self.pattern)
-        ]
 
 
 class _ChoiceSettings(Settings):

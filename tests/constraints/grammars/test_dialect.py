@@ -6,7 +6,6 @@ from contextlib import suppress
 from random import Random
 
 import pytest
-import regex
 
 from nobody_sampler import (
     Concat,
@@ -217,11 +216,7 @@ def test_a_schemas_warnings_are_the_grammars():
 @pytest.mark.parametrize(
     ("constraint", "column"),
     [
-        (Regex("a[[:digit:]_]+"), 3),
-        (Regex(r"\\[:^alpha:]"), 3),
-        (Grammar("start: A\nA: /[[:digit:]]+/"), 6),
-        (Grammar('start: "a"\n%ignore /[[:space:]]/'), 11),
-        (Grammar("root ::= /[[:digit:]]/"), 12),
+        (Grammar('root ::= "a" [:alpha:]'), 14),
         (Grammar("root ::= [:digit:]"), 10),
     ],
 )
@@ -232,13 +227,3 @@ def test_a_posix_class_gets_a_warning(constraint, column):
 
 def test_what_only_looks_like_a_posix_class_gets_none():
     assert Regex(r"\[:digit:][:other:]").warnings() == Grammar('start: "[[:digit:]]"').warnings() == []
-
-
-POSIX_NAMES = "alnum alpha blank cntrl digit graph lower print punct space upper xdigit"
-
-
-@pytest.mark.parametrize("name", POSIX_NAMES.split())
-def test_the_remedy_for_a_posix_class_means_what_it_does(name):
-    (warning,) = Regex(f"[[:{name}:]]").warnings()
-    ours, characters = Regex(re.search(r"Write (.*) in place", warning.remedy)[1]), list(map(chr, range(128)))
-    assert list(filter(ours.matches, characters)) == regex.findall(f"(?a)[[:{name}:]]", "".join(characters))
