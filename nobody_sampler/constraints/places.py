@@ -14,7 +14,7 @@ from nobody_sampler.checks import nearest_name, shown
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.work import Work, spend
 
-from .base import Constraint
+from .base import Constraint, compiling
 from .json_schema import JsonSchema
 from .json_schema.reading.document import escaped
 from .json_schema.values.shapes import Schema, Values
@@ -158,6 +158,12 @@ def _members(values: Values, step: str) -> Iterator[list[Schema]]:
             yield from ([schema] for each in shape.members for _, schema in each.patterns)
             others = [each.additional for each in shape.members if each.additional is not None]
             yield from [others] * bool(others or not declared)
+
+
+def root_values(constraint: JsonSchema) -> Values:
+    """The normal form of the whole schema."""
+    with compiling(constraint.limits, constraint.kind):
+        return _Value(constraint, constraint._meaning[1].root).values()
 
 
 def is_listed(part: Part) -> bool:

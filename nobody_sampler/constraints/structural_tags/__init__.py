@@ -1,4 +1,4 @@
-"""xgrammar's structural tags: `data` checks the JSON, and `formats` gives each type of format its meaning."""
+"""xgrammar's structural tags. Each type of format is a model, which checks its keys and gives its meaning."""
 
 from .constraint import structural_tag
 

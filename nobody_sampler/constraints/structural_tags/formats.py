@@ -7,213 +7,266 @@ before the one that counts, so the free text in front of a tag is judged togethe
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Literal
 
-from nobody_sampler.caches import intern
-from nobody_sampler.errors import ConstraintError, SamplerError, UnsupportedError
+from pydantic import Field, StrictStr
+
+from nobody_sampler.checks import AnyText, Flag, ListOf, Text
+from nobody_sampler.errors import ConstraintError, UnsupportedError
 from nobody_sampler.limits import Limits
-from nobody_sampler.masking.automata import TokenReference
 from nobody_sampler.masking.languages import EMPTY, Language, avoiding, sized
 from nobody_sampler.work import spend
 
-from ..base import Constraint
-from ..composites import separated
+from ..composites import Rounds, separated
 from ..grammars import Grammar
 from ..regex import Regex
 from ..rules.expressions import NOTHING, Either, Expression, Loop, Regular, Rule, Series
-from ..tokens import after_markers, marker
-from .arguments import read_arguments
-from .data import Value
+from ..tokens import TokenName, after_markers, marker, one_token
+from .arguments import SchemaFormat
+from .scope import Data, Format, Scope
 
-_Name = str | range  # of a token
-_FLAGS = "at_least_one stop_after_first"
-_KEYS = {
-    "const_string": "value",
-    "regex": "pattern",
-    "grammar": "grammar syntax",
-    "json_schema": "json_schema style any_order max_whitespace_cnt excludes",
-    "qwen_xml_parameter": "json_schema",
-    "any_text": "excludes max_tokens max_chars",
-    "sequence": "elements",
-    "or": "elements",
-    "optional": "content",
-    "star": "content",
-    "plus": "content",
-    "repeat": "min max content",
-    "tag": "begin content end",
-    "triggered_tags": f"triggers tags excludes {_FLAGS}",
-    "tags_with_separator": f"tags separator {_FLAGS}",
-    "dispatch": "rules loop excludes",
-    "token": "token",
-    "exclude_token": "exclude_tokens",
-    "any_tokens": "exclude_tokens max_tokens",
-    "token_triggered_tags": f"trigger_tokens tags exclude_tokens {_FLAGS}",
-    "token_dispatch": "rules loop exclude_tokens",
-}
-_COUNTS = {"optional": (0, 1), "star": (0, None), "plus": (1, None)}
-_SYNTAXES = {"ebnf": "gbnf", "lark": "lark"}
+_SOME = Field(min_length=1)
+_Tag = tuple["str | _Token", Expression]  # its `begin`, and all that follows it
 
 
-class Ends(NamedTuple):
-    """What ends the nearest tag around a format. Free text there leaves it out."""
+class _ConstString(Format):
+    types = ("const_string",)
+    value: AnyText
 
-    texts: tuple[str, ...] = ()
-    tokens: tuple[_Name, ...] = ()
+    def expression(self, scope: Scope) -> Expression:
+        return marker(self.value)
 
 
-class FormatReader:
-    """`parts` holds the constraints that the formats read so far have in them, each with its place."""
+class _Regex(Format):
+    types = ("regex",)
+    pattern: StrictStr
 
-    def __init__(self, limits: Limits, marked: bool = False) -> None:
-        self._limits, self._marked = limits, marked
-        self.parts: list[tuple[str, Constraint]] = []
+    def expression(self, scope: Scope) -> Expression:
+        return scope.at("pattern").embedded(lambda: _pattern(self.pattern, scope.limits))
 
-    def read(self, format: Value, ends: Ends) -> Expression:
-        if "structures" in format.of(dict):
-            return self._triggered_tags(format.only(["structures", "triggers", *_FLAGS.split()]), ends)
-        kind = format.get("type", "tag").of(str) if "begin" in format.data else format.get("type").of(str)
-        if kind not in _KEYS:
-            raise format.get("type").unknown(kind, _KEYS, "type")
-        format.only(_KEYS[kind].split())
-        if kind in _COUNTS:
-            return Loop(self.read(format.get("content"), ends), *_COUNTS[kind])
-        read: Callable[[Value, Ends], Expression] = getattr(self, f"_{kind}")
-        return read(format, ends)
 
-    def _part(self, source: Value, build: Callable[[], Constraint]) -> Expression:
-        try:
-            part = build()
-        except SamplerError as error:
-            error.place = "" if error.place in _KEYS else error.place
-            raise error.within(source.place) from None
-        self.parts.append((source.place, part))
-        return part._traced if self._marked else part._fragment
+class _Grammar(Format):
+    types = ("grammar",)
+    grammar: StrictStr
+    syntax: Literal["ebnf", "lark"] = "ebnf"
 
-    def _const_string(self, format: Value, ends: Ends) -> Expression:
-        return marker(format.get("value").text())
+    def expression(self, scope: Scope) -> Expression:
+        syntax: Any = "xgrammar" if self.syntax == "ebnf" else "lark"
+        return scope.at("grammar").embedded(lambda: Grammar(self.grammar, syntax, limits=scope.limits))
 
-    def _regex(self, format: Value, ends: Ends) -> Expression:
-        source = format.get("pattern")
-        return self._part(source, partial(_pattern, source.of(str), self._limits))
 
-    def _grammar(self, format: Value, ends: Ends) -> Expression:
-        source, syntax = format.get("grammar"), format.get("syntax", "ebnf")
-        if syntax.of(str) not in _SYNTAXES:
-            raise syntax.unknown(syntax.data, _SYNTAXES, "syntax")
-        build: Callable[..., Constraint] = Grammar
-        return self._part(source, partial(build, source.of(str), _SYNTAXES[syntax.data], limits=self._limits))
+class _AnyText(Format):
+    types = ("any_text",)
+    excludes: ListOf[Text] = ()
+    max_tokens: Rounds | None = None
+    max_chars: Rounds | None = None
 
-    def _json_schema(
-        self, format: Value, ends: Ends, key: str = "json_schema", style: str = "json"
-    ) -> Expression:
-        style = format.get("style", style).of(str)
-        return self._part(format.get(key), read_arguments(format, key, style, self._limits))
-
-    def _qwen_xml_parameter(self, format: Value, ends: Ends) -> Expression:
-        return self._json_schema(format, ends, style="qwen_xml")
-
-    def _any_text(self, format: Value, ends: Ends) -> Expression:
-        if (most := format.get("max_tokens", None)).data is not None:
+    def expression(self, scope: Scope) -> Expression:
+        if self.max_tokens is not None:
             cause = "One token can reach over the end of a text, so its tokens cannot be counted exactly."
-            raise most.error(cause, "Use max_chars, or any_tokens with max_tokens.", UnsupportedError)
-        free = avoiding([*_excluded(format), *ends.texts])
-        return Regular(sized(free, 0, format.get("max_chars", None).number()))
+            remedy = "Use max_chars, or any_tokens with max_tokens."
+            raise scope.at("max_tokens").error(cause, remedy, UnsupportedError)
+        return Regular(sized(avoiding([*self.excludes, *scope.end_texts]), 0, self.max_chars))
 
-    def _sequence(self, format: Value, ends: Ends) -> Expression:
-        return Series([self.read(element, ends) for element in format.get("elements").items(needed=True)])
 
-    def _or(self, format: Value, ends: Ends) -> Expression:
-        return Either([self.read(element, ends) for element in format.get("elements").items(needed=True)])
+class _Elements(Format):
+    types = ("sequence", "or")
+    elements: Annotated[ListOf[Data], _SOME]
 
-    def _repeat(self, format: Value, ends: Ends) -> Expression:
-        low, most = format.get("min").number() or 0, format.get("max")
-        high = None if most.of(int) == -1 else most.number()
-        if high is not None and high < low:
-            raise most.error("max is below min.", "Swap the two, or give -1 for no bound.")
-        return Loop(self.read(format.get("content"), ends), low, high)
+    def expression(self, scope: Scope) -> Expression:
+        items = [scope.at(f"elements[{index}]").read(each) for index, each in enumerate(self.elements)]
+        return Either(items) if self.type == "or" else Series(items)
 
-    def _tag(self, format: Value, ends: Ends) -> Expression:
-        return _any_tag([(format.get("begin"), self._inside_tag(format))])
 
-    def _inside_tag(self, format: Value) -> Expression:
-        """All of a tag that follows its `begin`."""
-        end = format.get("end")
-        if isinstance(end.data, dict):
-            closers, inner = [_token([_token_of(end)])], Ends(tokens=(_token_of(end),))
-        else:
-            texts = [
-                each.text() for each in (end.items(needed=True) if isinstance(end.data, list) else [end])
-            ]
-            closers, inner = list(map(marker, texts)), Ends(texts=tuple(filter(None, texts)))
-        if "schema" in format.data:
-            return Series([self._json_schema(format, inner, "schema"), Either(closers)])
-        return Series([self.read(format.get("content"), inner), Either(closers)])
+class _Loop(Format):
+    types = ("optional", "star", "plus")
+    content: Data
 
-    def _tags(self, format: Value) -> list[tuple[Value, Expression]]:
-        """Each tag's `begin`, and what follows it."""
-        key, content = ("structures", "schema") if "structures" in format.data else ("tags", "content")
-        tags = [tag.only(["begin", content, "end"]) for tag in format.get(key).items(needed=True)]
-        for tag in tags:
-            if tag.get("type", "tag").data != "tag":
-                raise tag.get("type").unknown(str(tag.data["type"]), ["tag"], "type")
-            tag.get(content)
-        return [(tag.get("begin"), self._inside_tag(tag)) for tag in tags]
+    def expression(self, scope: Scope) -> Expression:
+        low, high = int(self.type == "plus"), 1 if self.type == "optional" else None
+        return Loop(scope.at("content").read(self.content), low, high)
 
-    def _tags_with_separator(self, format: Value, ends: Ends) -> Expression:
-        at_least_one, only_one = _flags(format)
-        tag = _any_tag(self._tags(format))
-        return separated(tag, marker(format.get("separator").text()), at_least_one, 1 if only_one else None)
 
-    def _triggered_tags(self, format: Value, ends: Ends) -> Expression:
-        triggers = format.get("triggers").items(needed=True)
-        groups: dict[str, list[tuple[Value, Expression]]] = {
-            trigger.text(needed=True): [] for trigger in triggers
-        }
-        for begin, tag in self._tags(format):
-            own = [trigger for trigger in groups if begin.of(str).startswith(trigger)]
+class _Repeat(Format):
+    types = ("repeat",)
+    min: Rounds
+    max: Rounds | Literal[-1] = Field(description="For no bound, give -1.")
+    content: Data
+
+    def expression(self, scope: Scope) -> Expression:
+        if -1 < self.max < self.min:
+            raise scope.at("max").error("max is below min.", "Swap the two, or give -1 for no bound.")
+        return Loop(scope.at("content").read(self.content), self.min, None if self.max == -1 else self.max)
+
+
+class _Token(Format):
+    types = ("token",)
+    token: TokenName
+
+    def expression(self, scope: Scope) -> Expression:
+        return one_token([self.token])
+
+
+class _ExcludeToken(Format):
+    types = ("exclude_token",)
+    exclude_tokens: ListOf[TokenName] = ()
+
+    def expression(self, scope: Scope) -> Expression:
+        return one_token([*self.exclude_tokens, *scope.end_tokens], negated=True)
+
+
+class _AnyTokens(_ExcludeToken):
+    types = ("any_tokens",)
+    max_tokens: Rounds | None = None
+
+    def expression(self, scope: Scope) -> Expression:
+        return Loop(super().expression(scope), 0, self.max_tokens)
+
+
+class _Bounds(Format):
+    begin: AnyText | dict[str, Any]
+    end: AnyText | Annotated[ListOf[AnyText], _SOME] | dict[str, Any]
+
+    def bounds(self, scope: Scope) -> tuple[str | _Token, Scope, Expression]:
+        """Its `begin`, the scope of its content, and its `end`."""
+        begin = self.begin if isinstance(self.begin, str) else scope.at("begin").checked(_Token, self.begin)
+        if isinstance(self.end, dict):
+            end = scope.at("end").checked(_Token, self.end)
+            return begin, scope._replace(end_texts=(), end_tokens=(end.token,)), end.expression(scope)
+        texts = [self.end] if isinstance(self.end, str) else self.end
+        inner = scope._replace(end_texts=tuple(filter(None, texts)), end_tokens=())
+        return begin, inner, Either(list(map(marker, texts)))
+
+
+class _ContentTag(_Bounds):
+    types = ("tag",)
+    content: Data
+
+    def tag(self, scope: Scope) -> _Tag:
+        begin, inner, end = self.bounds(scope)
+        return begin, Series([inner.at("content").read(self.content), end])
+
+    def expression(self, scope: Scope) -> Expression:
+        return _any_tag([self.tag(scope)])
+
+
+class _Structure(_Bounds):
+    """A tag of the legacy form. As a field, `schema` would hide a method of pydantic's."""
+
+    aliases: ClassVar = {"schema": "json_schema"}
+    json_schema: Any
+
+    def tag(self, scope: Scope) -> _Tag:
+        begin, inner, end = self.bounds(scope)
+        return begin, Series([SchemaFormat(json_schema=self.json_schema).value(inner.at("schema")), end])
+
+
+class _Flagged(Format):
+    at_least_one: Flag = False
+    stop_after_first: Flag = False
+
+    def around(self, calls: Sequence[Expression], free: Expression, up_to_call: Expression) -> Expression:
+        """`at_least_one` also forbids text in front, and `stop_after_first` text behind."""
+        if not self.at_least_one:
+            return _dispatched(free, up_to_call, not self.stop_after_first)
+        return Series(
+            [Either(calls), NOTHING if self.stop_after_first else _dispatched(free, up_to_call, True)]
+        )
+
+    def triggered(
+        self, triggers: Sequence[str], tags: Sequence[tuple[Scope, _Tag]], excluded: Sequence[str]
+    ) -> Expression:
+        groups: dict[str, list[_Tag]] = {trigger: [] for trigger in triggers}
+        for scope, (begin, rest) in tags:
+            own = [trigger for trigger in groups if isinstance(begin, str) and begin.startswith(trigger)]
             if len(own) != 1:
                 cause = f"{len(own)} of the triggers start this text, and exactly one must."
-                raise begin.error(cause, "Make one trigger the start of it.")
-            groups[own[0]].append((begin, tag))
-        calls = {trigger: _any_tag(tags) for trigger, tags in groups.items()}
-        return _flagged(format, list(calls.values()), *_in_text(calls, [*_excluded(format), *ends.texts]))
+                raise scope.at("begin").error(cause, "Make one trigger the start of it.")
+            groups[own[0]].append((begin, rest))
+        calls = {trigger: _any_tag(own) for trigger, own in groups.items()}
+        return self.around(list(calls.values()), *_in_text(calls, excluded))
 
-    def _dispatch(self, format: Value, ends: Ends) -> Expression:
+
+class _TagsWithSeparator(_Flagged):
+    types = ("tags_with_separator",)
+    tags: Annotated[ListOf[Data], _SOME]
+    separator: AnyText
+
+    def expression(self, scope: Scope) -> Expression:
+        tag = _any_tag([tag for _, tag in _tags(scope, self.tags)])
+        return separated(tag, marker(self.separator), self.at_least_one, 1 if self.stop_after_first else None)
+
+
+class _TriggeredTags(_Flagged):
+    types = ("triggered_tags",)
+    triggers: Annotated[ListOf[Text], _SOME]
+    tags: Annotated[ListOf[Data], _SOME]
+    excludes: ListOf[Text] = ()
+
+    def expression(self, scope: Scope) -> Expression:
+        return self.triggered(self.triggers, _tags(scope, self.tags), [*self.excludes, *scope.end_texts])
+
+
+class LegacyTag(_Flagged):
+    """`triggered_tags` whose tags are called `structures`, and have a `schema` for their `content`."""
+
+    triggers: Annotated[ListOf[Text], _SOME]
+    structures: Annotated[ListOf[Data], _SOME]
+
+    def expression(self, scope: Scope) -> Expression:
+        return self.triggered(self.triggers, _tags(scope, self.structures, "structures", _Structure), ())
+
+
+class _TokenTriggeredTags(_Flagged):
+    types = ("token_triggered_tags",)
+    trigger_tokens: Annotated[ListOf[TokenName], _SOME]
+    tags: Annotated[ListOf[Data], _SOME]
+    exclude_tokens: ListOf[TokenName] = ()
+
+    def expression(self, scope: Scope) -> Expression:
+        tags = _tags(scope, self.tags)
+        for own, (begin, _) in tags:
+            if isinstance(begin, str) or begin.token not in self.trigger_tokens:
+                remedy = 'Write it as {"type": "token", "token": ...}, and list it in trigger_tokens alike.'
+                raise own.at("begin").error("This token is not a trigger.", remedy)
+        call = _any_tag([tag for _, tag in tags])
+        free = _free_tokens([*self.trigger_tokens, *self.exclude_tokens, *scope.end_tokens])
+        return self.around([call], free, Series([free, call]))
+
+
+class _Dispatch(Format):
+    types = ("dispatch",)
+    rules: ListOf[tuple[Text, Data]] = Field(
+        min_length=1, description="Each is a pair of a trigger and a format."
+    )
+    loop: Flag = True
+    excludes: ListOf[Text] = ()
+
+    def expression(self, scope: Scope) -> Expression:
         groups: dict[str, list[Expression]] = {}
-        for trigger, content in _rules(format):
-            text = trigger.text(needed=True)
-            groups.setdefault(text, []).append(Series([marker(text), self.read(content, ends)]))
+        for index, (trigger, content) in enumerate(self.rules):
+            rest = scope.at(f"rules[{index}][1]").read(content)
+            groups.setdefault(trigger, []).append(Series([marker(trigger), rest]))
         calls = {trigger: Rule(Either(contents)) for trigger, contents in groups.items()}
-        return _dispatched(*_in_text(calls, _excluded(format)), format.get("loop", True).of(bool))
+        return _dispatched(*_in_text(calls, self.excludes), self.loop)
 
-    def _token(self, format: Value, ends: Ends) -> Expression:
-        return _token([format.get("token").token()])
 
-    def _exclude_token(self, format: Value, ends: Ends) -> Expression:
-        return _token([*_excluded_tokens(format), *ends.tokens], negated=True)
+class _TokenDispatch(Format):
+    types = ("token_dispatch",)
+    rules: ListOf[tuple[TokenName, Data]] = Field(
+        min_length=1, description="Each is a pair of a token and a format."
+    )
+    loop: Flag = True
+    exclude_tokens: ListOf[TokenName] = ()
 
-    def _any_tokens(self, format: Value, ends: Ends) -> Expression:
-        return Loop(self._exclude_token(format, ends), 0, format.get("max_tokens", None).number())
-
-    def _token_triggered_tags(self, format: Value, ends: Ends) -> Expression:
-        triggers = [trigger.token() for trigger in format.get("trigger_tokens").items(needed=True)]
-        tags = self._tags(format)
-        for begin, _ in tags:
-            if _token_of(begin) not in triggers:
-                raise begin.error(
-                    "This token is not a trigger.", "List it in trigger_tokens, in the same way."
-                )
-        call = _any_tag(tags)
-        free = Loop(_token([*triggers, *_excluded_tokens(format), *ends.tokens], negated=True), 0, None)
-        return _flagged(format, [call], free, Series([free, call]))
-
-    def _token_dispatch(self, format: Value, ends: Ends) -> Expression:
-        rules = [(trigger.token(), self.read(content, ends)) for trigger, content in _rules(format)]
-        free = Loop(_token([*(name for name, _ in rules), *_excluded_tokens(format)], negated=True), 0, None)
-        call = Either([Series([_token([name]), content]) for name, content in rules])
-        return _dispatched(free, Series([free, call]), format.get("loop", True).of(bool))
+    def expression(self, scope: Scope) -> Expression:
+        free = _free_tokens([*(token for token, _ in self.rules), *self.exclude_tokens])
+        calls = [
+            Series([one_token([token]), scope.at(f"rules[{index}][1]").read(content)])
+            for index, (token, content) in enumerate(self.rules)
+        ]
+        return _dispatched(free, Series([free, Either(calls)]), self.loop)
 
 
 def _pattern(source: str, limits: Limits) -> Regex:
@@ -225,41 +278,22 @@ def _pattern(source: str, limits: Limits) -> Regex:
         raise
 
 
-def _excluded(format: Value) -> list[str]:
-    return [word.text(needed=True) for word in format.get("excludes", []).items()]
+def _free_tokens(excluded: Sequence[str | int]) -> Expression:
+    return Loop(one_token(excluded, negated=True), 0, None)
 
 
-def _excluded_tokens(format: Value) -> list[_Name]:
-    return [token.token() for token in format.get("exclude_tokens", []).items()]
+def _tags(
+    scope: Scope, tags: Sequence[Data], key: str = "tags", kind: type[_ContentTag | _Structure] = _ContentTag
+) -> list[tuple[Scope, _Tag]]:
+    scopes = [scope.at(f"{key}[{index}]") for index in range(len(tags))]
+    return [(own, own.checked(kind, tag).tag(own)) for own, tag in zip(scopes, tags, strict=True)]
 
 
-def _token(names: Sequence[_Name], negated: bool = False) -> Expression:
-    return intern(TokenReference, tuple(dict.fromkeys(names)), negated)
-
-
-def _token_of(format: Value) -> _Name:
-    return format.only(["token"]).get("token").token()
-
-
-def _any_tag(tags: Sequence[tuple[Value, Expression]]) -> Rule:
+def _any_tag(tags: Sequence[_Tag]) -> Rule:
     """It is a rule, since it may be used in several places."""
-    by_token = [
-        Series([_token([_token_of(begin)]), rest]) for begin, rest in tags if isinstance(begin.data, dict)
-    ]
-    by_text = [(begin.text(), rest) for begin, rest in tags if not isinstance(begin.data, dict)]
+    by_token = [Series([one_token([begin.token]), rest]) for begin, rest in tags if isinstance(begin, _Token)]
+    by_text = [(begin, rest) for begin, rest in tags if isinstance(begin, str)]
     return Rule(Either([*by_token, after_markers(by_text)]))
-
-
-def _flags(format: Value) -> tuple[bool, bool]:
-    return format.get("at_least_one", False).of(bool), format.get("stop_after_first", False).of(bool)
-
-
-def _rules(format: Value) -> list[list[Value]]:
-    rules = format.get("rules").items(needed=True)
-    for rule in rules:
-        if len(rule.items()) != 2:
-            raise rule.error("A rule is a pair.", "Give a trigger and a format.")
-    return [rule.items() for rule in rules]
 
 
 def _in_text(calls: dict[str, Rule], excluded: Sequence[str]) -> tuple[Expression, Expression]:
@@ -284,13 +318,3 @@ def _in_front_of(trigger: str, words: Sequence[str]) -> Language:
 
 def _dispatched(free: Expression, up_to_call: Expression, loops: bool) -> Expression:
     return Series([Loop(up_to_call, 0, None), free]) if loops else Either([up_to_call, free])
-
-
-def _flagged(
-    format: Value, calls: Sequence[Expression], free: Expression, up_to_call: Expression
-) -> Expression:
-    """`at_least_one` also forbids text in front, and `stop_after_first` text behind."""
-    at_least_one, only_one = _flags(format)
-    if not at_least_one:
-        return _dispatched(free, up_to_call, not only_one)
-    return Series([Either(calls), NOTHING if only_one else _dispatched(free, up_to_call, True)])

@@ -10,7 +10,7 @@ from random import Random
 import pytest
 
 from benchmarks.walks import bytes_and
-from nobody_sampler import UnsupportedError, Vocabulary, structural_tag
+from nobody_sampler import Grammar, UnsupportedError, Vocabulary, structural_tag
 
 pytestmark = pytest.mark.runtimes
 
@@ -167,3 +167,46 @@ def is_accepted(tag, text):
     compiled = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo([])).compile_structural_tag(tag)
     peer = xgrammar.GrammarMatcher(compiled, terminate_without_stop_token=True)
     return peer.accept_string(text) and peer.is_completed()
+
+
+@pytest.mark.parametrize("style", ["qwen_xml", "glm_xml", "kimi_k3_xml", "gemma"])
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "string"},
+        {"type": "string", "enum": ["c", "f"]},
+        {"type": "string", "pattern": "^c+$"},
+        {"type": ["string", "null"]},
+        {"type": "integer"},
+    ],
+)
+def test_a_value_by_itself_is_written_as_in_an_argument(schema, style):
+    tag = {"type": "structural_tag", "format": {"type": "json_schema", "json_schema": schema, "style": style}}
+    texts = ["", "c", "ccc", '"c"', "x", "null", "12", "c</parameter>c", '<|"|>c<|"|>', '<|"|>ccc<|"|>']
+    ours = structural_tag(tag)
+    assert list(filter(ours.matches, texts)) == [text for text in texts if is_accepted(tag, text)]
+
+
+@pytest.mark.parametrize(
+    "grammar",
+    [
+        'root ::= a "b"\na ::= "x" (=("b" [c]*))',
+        r'root ::= "\/\'\?" | "\b\f\a\e\v" | [\.\+\^]{2, -1}',
+        'root ::= a.b | "x"\na.b ::= [^] "b"',
+        r'root ::= "\x78b" | [^\0-\x1f]',
+    ],
+)
+def test_a_grammar_is_in_xgrammars_ebnf(grammar):
+    tag = {"type": "structural_tag", "format": {"type": "grammar", "grammar": grammar}}
+    texts = ["x", "b", "xb", "\u078b", "/'?", "\b\f\a\x1b\v", ".", ".+", ".+^.", "\t", "\nb"]
+    ours = structural_tag(tag)
+    assert list(filter(ours.matches, texts)) == [text for text in texts if is_accepted(tag, text)] != []
+
+
+def test_a_grammar_that_xgrammar_printed_is_known_by_its_text():
+    import xgrammar
+
+    schema = {"type": "array", "items": {"type": "object", "properties": {"a": {"type": "string"}}}}
+    grammar = Grammar(str(xgrammar.Grammar.from_json_schema(json.dumps(schema))))
+    assert [grammar.matches(text) for text in ('[{"a": "\\n"}, {}]', '[{"a": 1}]')] == [True, False]
+    assert Grammar(r'root ::= "(=" [,-1}] "\\b" # (= \b').syntax == "gbnf"
