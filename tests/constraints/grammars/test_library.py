@@ -5,7 +5,7 @@ import csv
 import io
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext
 from random import Random
 
 import pytest
@@ -28,6 +28,13 @@ QUERIES = [
     'WITH big AS (\n  SELECT id FROM "order" WHERE total > 100\n)\nSELECT id FROM big UNION ALL SELECT 0',
     "SELECT CASE WHEN x IS NULL THEN 0 ELSE CAST(x AS REAL) END, rank() OVER (PARTITION BY g ORDER BY x)",
     "SELECT selected, in_stock, ordering FROM t WHERE NOT EXISTS (SELECT 1 FROM u WHERE u.k = t.k - -1)",
+    "SELECT a FROM t WHERE b = ? AND c IN (:c, @d, $e, ?7) AND d LIKE ? ESCAPE '!' LIMIT ? OFFSET ?",
+    "SELECT count(*) FILTER (WHERE a > 1), count(DISTINCT(b)) FROM t ORDER BY a COLLATE NOCASE LIMIT 1, 2",
+    "SELECT \n  avg(a) OVER (\n    ORDER BY b ROWS BETWEEN 6 PRECEDING AND CURRENT ROW\n  ) AS mean\nFROM t;",
+    "SELECT sum(a) OVER w FROM t WINDOW w AS (PARTITION BY b ORDER BY c RANGE UNBOUNDED PRECEDING)",
+    "WITH RECURSIVE n(x) AS (VALUES (1) UNION ALL SELECT x + 1 FROM n WHERE x < 9) SELECT x FROM n",
+    "SELECT `a b`, [c d], e ->> '$.f', x'0a', .5, 0xf&~g FROM t JOIN u, json_each(e) WHERE (a, b) == (1, 2)",
+    "SELECT a AS 'b' FROM t WHERE a IS NOT b AND c NOT GLOB '*x' OR TRUE AND CAST (a AS DOUBLE PRECISION)",
 ]
 TEXTS = {
     "json": (
@@ -110,31 +117,51 @@ def test_random_arithmetic_parses():
         assert isinstance(ast.parse(text, mode="eval").body, ast.Constant | ast.BinOp | ast.UnaryOp)
 
 
-SQL_MARKS = "( ) , * . - + = < || 1 x f( 's' \"q\" CAST( (SELECT"
+SQL_MARKS = "( ) , * . - + = < || 1 x f( 's' \"q\" CAST( (SELECT ? :p & -> ~ f(x) (x)"
 SQL_KEYWORDS = (
     "SELECT,WITH,AS,FROM,WHERE,DISTINCT,UNION,ALL,EXCEPT,JOIN,LEFT JOIN,CROSS,NATURAL,OUTER,ON,USING,"
     "GROUP BY,HAVING,ORDER BY,DESC,NULLS LAST,LIMIT,OFFSET,AND,OR,NOT,IS,NULL,LIKE,BETWEEN,IN,EXISTS,"
-    "CASE,WHEN,THEN,ELSE,END,OVER,PARTITION BY,index,values,current_time,window,filter,t"
+    "CASE,WHEN,THEN,ELSE,END,OVER,PARTITION BY,index,values,current_time,window,filter,t,"
+    "RECURSIVE,COLLATE,FILTER (WHERE,OVER (,ROWS,PRECEDING,FOLLOWING,CURRENT ROW,WINDOW,VALUES,ESCAPE,TRUE"
 )
 SQL_WORDS = SQL_MARKS.split() + [f"{space}{word} " for word in SQL_KEYWORDS.split(",") for space in ("", " ")]
 
 
 def test_sqlite_parses_random_queries():
+    def after_parsing(action, *_):
+        return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_SELECT else sqlite3.SQLITE_OK
+
     with closing(sqlite3.connect(":memory:")) as database:
-        for number, text in enumerate([*QUERIES, *random_texts("sql_select", SQL_WORDS, 120)]):
-            try:
-                database.execute(
-                    f"CREATE VIEW v{number} AS {text}"
-                )  # parsed now, and its names looked up later
-            except sqlite3.OperationalError as error:
-                assert "duplicate WITH table name" in str(error), text
+        database.set_authorizer(after_parsing)  # it is asked before any name is looked up
+        for text in [*QUERIES, *random_texts("sql_select", SQL_WORDS, 120)]:
+            with pytest.raises(sqlite3.DatabaseError, match=r"not authorized|duplicate WITH|number of terms"):
+                database.execute(text)
 
 
-def test_the_sql_grammar_can_be_narrowed_to_known_names():
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT u.name FROM users u WHERE id > 3 AND TRUE",
+        "SELECT name, COUNT(*) AS n FROM users GROUP BY name HAVING n > 1 ORDER BY n * 2 DESC, id",
+        "SELECT lower(name) small FROM users GROUP BY small",
+        "SELECT id AS k FROM users UNION SELECT 0 ORDER BY k",
+        "WITH t AS (SELECT name, max(id) AS top FROM users), s AS (SELECT top FROM t) SELECT top FROM s",
+        "WITH RECURSIVE n(x) AS (SELECT 1 UNION SELECT x + 1 FROM n WHERE x < 3) SELECT x, id FROM n, users",
+        "SELECT age FROM users",
+        "SELECT id FROM orders",
+        "SELECT id FROM users ORDER BY age",
+        "SELECT id AS k FROM users WHERE age > 3",
+        "SELECT id FROM users WHERE id IN (SELECT id FROM orders)",
+        "WITH t AS (SELECT age FROM users) SELECT 1 FROM t",
+    ],
+)
+def test_with_fixed_names_a_query_matches_if_sqlite_runs_it(query):
     grammar = Grammar("""
         %import sql_select (start, table_name, column_name)
         %override table_name: "users"
         %override column_name: "id" | "name"
     """)
-    assert grammar.matches("SELECT u.name FROM users u WHERE id > 3")
-    assert not grammar.matches("SELECT age FROM users")
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute("CREATE TABLE users (id, name)")
+        with nullcontext() if grammar.matches(query) else pytest.raises(sqlite3.Error, match="no such"):
+            database.execute(query)
