@@ -8,17 +8,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, ClassVar, Self, cast
 
 from pydantic import Field
 
 from nobody_sampler.caches import PROCESS, Ceiling, intern
 from nobody_sampler.checks import Model, Text
-from nobody_sampler.constraints.captures import Capture, Embedded, embedded_in, group_of, labels_in, names_in
 from nobody_sampler.constraints.compiled import CompiledConstraint
 from nobody_sampler.constraints.parts import Part, listed, touched
-from nobody_sampler.constraints.rules.expressions import Expression, Marked, Regular, Rule, Series
+from nobody_sampler.constraints.rules.expressions import Embedded, Expression, Marked, Regular, Rule, Series
 from nobody_sampler.constraints.rules.nodes import Layout
 from nobody_sampler.constraints.rules.tracing import Span, spans
 from nobody_sampler.constraints.sharing import shared_fragment
@@ -97,12 +96,7 @@ class Constraint(ABC):
             spend(STEPS_PER_CONSTRAINT)
             whole = answer = shared_fragment(self, key, size, self._build)
             if (marker := self.after) is not None:
-                whole = shared_fragment(
-                    self,
-                    (key, marker),
-                    size,
-                    lambda: Layout(Rule(Series([_reasoning(marker), answer]))).fragment(),
-                )
+                whole = shared_fragment(self, (key, marker), size, partial(_behind, marker, answer))
         return answer, whole
 
     def _both_fragments(self) -> tuple[Fragment, Fragment]:
@@ -132,20 +126,17 @@ class Constraint(ABC):
 
     def _options(self) -> dict[str, Any]:
         """The constructor's keyword arguments that are not at their defaults, without `after`."""
-        fields = type(self._settings).model_fields
-        given = (
-            (name, value) for name, value in vars(self._settings).items() if name not in (self.kind, "after")
-        )
-        return {name: value for name, value in given if value != fields[name].default}
+        defaults = _defaults(type(self._settings))
+        given = vars(self._settings)
+        return {name: given[name] for name in defaults if name != self.kind and given[name] != defaults[name]}
 
     def _all_options(self) -> dict[str, Any]:
         return self._options() | ({} if self.after is None else {"after": self.after})
 
     def to_dict(self) -> dict[str, Any]:
         """The constraint as it stands in a preset."""
-        return {
-            key: _data(value) for key, value in {self.kind: self._source(), **self._all_options()}.items()
-        }
+        values = {self.kind: self._source(), **self._all_options()}
+        return {key: _data(value) for key, value in values.items()}
 
     def _source_text(self) -> str:
         return json.dumps(self._source(), default=_digest)
@@ -158,19 +149,16 @@ class Constraint(ABC):
         return self.kind, self._source_text(), json.dumps(self._options(), default=_digest)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Constraint) and (self._identity, self.after) == (
-            other._identity,
-            other.after,
+        return (
+            isinstance(other, Constraint) and self._identity == other._identity and self.after == other.after
         )
 
     def __hash__(self) -> int:
         return hash((self._identity, self.after))
 
     def __repr__(self) -> str:
-        shown = ", ".join(
-            repr(_data(each) if isinstance(each, tuple) else each)
-            for each in self._positional()[:_LONGEST_REPR]
-        )
+        first = self._positional()[:_LONGEST_REPR]
+        shown = ", ".join(repr(list(each) if isinstance(each, tuple) else each) for each in first)
         arguments = [shown if len(shown) <= _LONGEST_REPR else shown[: _LONGEST_REPR - 3] + "..."]
         arguments += [f"{name}={value!r}" for name, value in self._all_options().items()]
         return f"{type(self).__name__}({', '.join(filter(None, arguments))})"
@@ -274,37 +262,21 @@ class Constraint(ABC):
     def captures(self, text: str) -> dict[str, list[Any]]:
         """For each name in the constraint, the values of the parts of a text that have it, in order."""
         self._check_readable(text)
-        values: dict[str, list[Any]] = {name: [] for name in names_in(self._traced)}
-        if not values:
-            self._check_match(self._answer_in(text))
-            return values
-        for part in self.parts(text).walk():
-            if part.name in values:
-                values[part.name].append(part.read(text[part.start : part.end]))
-        return values
+        self._check_match(self._answer_in(text))
+        return {}
 
     def parts(self, text: str) -> Part:
         """The tree of the parts of a whole text that matches: its reasoning, named parts and values."""
         return self._whole_part(text, 0, len(text))
 
-    @cached_property
+    @property
     def has_values(self) -> bool:
         """True if it is or holds a JSON schema or tools, so that its parts may be values."""
         return self.kind == "tool_calls" or any(schema is not None for _, schema in self._places())
 
     def _places(self) -> list[tuple[str, Any]]:
         """Its outermost places, each with the `JsonSchema` that stands there or None. `*` is any index."""
-        found: list[tuple[str, Any]] = [("", self if self.kind == "json_schema" else None)]
-        for name, inner in embedded_in(self._traced):
-            below = (
-                [("", None)]
-                if inner is None
-                else []
-                if inner._identity is self._identity
-                else inner._places()
-            )
-            found += [(name + place, schema) for place, schema in below]
-        return list(dict.fromkeys(found))
+        return [("", self if self.kind == "json_schema" else None)]
 
     def _whole_part(self, text: str, start: int, end: int) -> Part:
         """The tree for `text[start:end]`, with the reasoning in front of `after`."""
@@ -312,39 +284,21 @@ class Constraint(ABC):
             return self._part(text, start, end)
         middle = end - len(self._answer_in(text[start:end]))
         return Part(
-            "group", start, end, "", [_reasoning_part(text, start, middle), self._part(text, middle, end)]
+            "group", start, end, "", [Part("reasoning", start, middle), self._part(text, middle, end)]
         )
 
     def _part(self, text: str, start: int, end: int) -> Part:
         """The tree for `text[start:end]`, which is an answer that matches."""
         return Part("text", start, end)
 
-    def _traced_part(self, text: str, start: int, end: int) -> Part:
-        """`_part` for a constraint whose `_trace` marks the parts."""
-        if not self.has_values and not any(
-            isinstance(label, Capture) or label == _REASONING for label in labels_in(self._traced)
-        ):
-            return Part("text", start, end)
-        if not self._can_read_text():
-            names = names_in(self._traced)  # with no spelling for a token, any of them may be anywhere
-            return Part(
-                "group", start, end, between=lambda whole, _: [*(whole.absent("", n) for n in names), whole]
-            )
-        return group_of(self._spans(self._traced, text[start:end], choices=True), text, start, end)
-
     def _trace(self) -> Expression:
         """The text behind `after` as an expression in which the parts are `Marked`."""
-        return Marked(self._answer, Embedded(self._part, self))
+        return Marked(self._answer, Embedded(self))
 
-    @cached_property
-    def _traced(self) -> Expression:
-        with compiling(self.limits, self.kind):
-            return self._trace()
-
-    def _traced_whole(self) -> Expression:
+    def _trace_whole(self) -> Expression:
         if self.after is None:
-            return self._traced
-        return Series([Marked(_reasoning(self.after), _REASONING), self._traced])
+            return self._trace()
+        return Series([Marked(_reasoning(self.after), Embedded(None)), self._trace()])
 
     def _spans(self, expression: Expression, answer: str, choices: bool = False) -> list[Span]:
         found = spans(expression, answer, self.limits, choices=choices)
@@ -378,11 +332,13 @@ def _digest(inner: Constraint) -> list[str]:
     return [hashlib.sha256(json.dumps([*inner._identity, inner.after]).encode()).hexdigest()]
 
 
-def _reasoning_part(text: str, start: int, end: int) -> Part:
-    return Part("reasoning", start, end)
+@cache
+def _defaults(kind: type[Settings]) -> dict[str, Any]:
+    return {name: field.default for name, field in kind.model_fields.items() if name != "after"}
 
 
-_REASONING = Embedded(_reasoning_part)
+def _behind(marker: str, answer: Fragment) -> Fragment:
+    return Layout(Rule(Series([_reasoning(marker), answer]))).fragment()
 
 
 def _reasoning(marker: str) -> Expression:

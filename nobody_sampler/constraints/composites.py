@@ -20,11 +20,11 @@ from nobody_sampler.masking.languages import literal
 from nobody_sampler.masking.parsing import Fragment
 
 from .base import STEPS_PER_CONSTRAINT, Constraint, Settings, checked_text
-from .captures import Capture
 from .regex.syntax import MOST_DIGITS
-from .rules.expressions import Either, Expression, Loop, Marked, Regular, Rule, Series
+from .rules.expressions import Capture, Either, Expression, Loop, Marked, Regular, Rule, Series
 from .rules.folding import fold
 from .rules.nodes import Layout
+from .traced import Traced
 
 Piece = Constraint | str
 _Expressed = Callable[[Piece], Expression]
@@ -50,7 +50,7 @@ _Checked = Annotated[Any, PlainValidator(_checked)]
 Rounds = Annotated[StrictInt, Field(ge=0, lt=10**MOST_DIGITS)]
 
 
-class Composite(Constraint):
+class Composite(Traced):
     """A constraint with parts. A subclass says how they are put together."""
 
     def __init__(self, parts: Sequence[Piece], settings: Settings, limits: Limits) -> None:
@@ -95,10 +95,8 @@ class Composite(Constraint):
         fold(rule, join=True)
         return Layout(rule).fragment()
 
-    def _trace(self) -> Expression:
-        return self._arranged(lambda part: _text(part) if isinstance(part, str) else part._traced_whole())
-
-    _part = Constraint._traced_part
+    def _marking(self) -> Expression:
+        return self._arranged(lambda part: _text(part) if isinstance(part, str) else part._trace_whole())
 
     def _source_size(self) -> int:
         return self._bytes
@@ -108,7 +106,7 @@ class Composite(Constraint):
         return [f"{self.kind}[{index}]" for index in range(len(self._pieces))]
 
     def warnings(self) -> list[ConstraintError]:
-        """Those of its parts."""
+        """The warnings of its parts, each placed where that part first stands."""
         places: dict[Constraint, str] = {}
         for part, place in zip(self._pieces, self._keys(), strict=True):
             if isinstance(part, Constraint):
@@ -257,8 +255,8 @@ class Named(Composite):
         (part,) = self._pieces
         return super()._build() if isinstance(part, str) else part._fragment
 
-    def _trace(self) -> Expression:
-        return Marked(super()._trace(), Capture(self._source(), partial(_parsed, self._pieces[0])))
+    def _marking(self) -> Expression:
+        return Marked(super()._marking(), Capture(self._source(), partial(_parsed, self._pieces[0])))
 
     def _keys(self) -> Sequence[str]:
         return ("part",)

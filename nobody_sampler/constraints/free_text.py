@@ -13,8 +13,7 @@ from nobody_sampler.masking.languages import avoiding
 from nobody_sampler.masking.parsing import Fragment
 
 from .base import Constraint, Settings
-from .captures import Embedded
-from .rules.expressions import Expression, Marked, Regular, Rule
+from .rules.expressions import Embedded, Expression, Marked, Regular, Rule
 from .rules.nodes import Layout
 
 
@@ -41,4 +40,4 @@ class FreeText(Constraint):
         return Layout(Rule(Regular(avoiding(self._source())))).fragment()
 
     def _trace(self) -> Expression:
-        return Marked(Regular(avoiding(self._source()), gives_way=True), Embedded(self._part))
+        return Marked(Regular(avoiding(self._source()), gives_way=True), Embedded(self))

@@ -31,7 +31,7 @@ class _Fixed(NamedTuple):
     schema: JsonSchema | None
 
 
-class _Value(NamedTuple):
+class _InSchema(NamedTuple):
     """A value somewhere under the `owner`'s schema."""
 
     owner: JsonSchema
@@ -43,7 +43,7 @@ class _Value(NamedTuple):
             return builder.algebra.normal_form(self.schema)
 
 
-_Stop = _Fixed | _Value
+_Stop = _Fixed | _InSchema
 
 
 def check_places(constraint: Constraint, places: Iterable[str]) -> None:
@@ -121,17 +121,17 @@ def _after(stops: Iterable[_Stop], step: str) -> list[_Stop]:
     found: dict[_Stop, None] = {}
     for stop in stops:
         spend(2)
-        if isinstance(stop, _Value):
+        if isinstance(stop, _InSchema):
             builder, _ = stop.owner._meaning
             with builder.solver.lock:
                 inner = [builder.algebra.all_of(each) for each in _members(stop.values(), step)]
             live = (each for each in inner if builder.solver.example(each) is not None)
-            found |= dict.fromkeys(_Value(stop.owner, each) for each in live)
+            found |= dict.fromkeys(_InSchema(stop.owner, each) for each in live)
         elif stop.steps and _may_be(stop.steps[0], step):
             if len(stop.steps) > 1 or stop.schema is None:
                 found[_Fixed(stop.steps[1:], stop.schema)] = None
             else:
-                found[_Value(stop.schema, stop.schema._meaning[1].root)] = None
+                found[_InSchema(stop.schema, stop.schema._meaning[1].root)] = None
     return list(found)
 
 
@@ -163,7 +163,7 @@ def _members(values: Values, step: str) -> Iterator[list[Schema]]:
 def root_values(constraint: JsonSchema) -> Values:
     """The normal form of the whole schema."""
     with compiling(constraint.limits, constraint.kind):
-        return _Value(constraint, constraint._meaning[1].root).values()
+        return _InSchema(constraint, constraint._meaning[1].root).values()
 
 
 def is_listed(part: Part) -> bool:
@@ -171,11 +171,11 @@ def is_listed(part: Part) -> bool:
     path = part.path()
     top = max(index for index, each in enumerate(path) if each.owner is not None)
     owner = path[top].owner
-    stops: list[_Stop] = [_Value(owner, owner._meaning[1].root)]
+    stops: list[_Stop] = [_InSchema(owner, owner._meaning[1].root)]
     with Work(owner.limits, "max_compile_steps", "text"):
         for each in path[top + 1 :]:
             stops = _after(stops, each.step[1:])
-        options = [stop.values() for stop in stops if isinstance(stop, _Value)]
+        options = [stop.values() for stop in stops if isinstance(stop, _InSchema)]
     return bool(options) and not any(
         each.numbers if part.kind == "number" else each.strings for each in options
     )

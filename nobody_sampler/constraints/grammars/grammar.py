@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field, StrictStr
@@ -14,11 +13,12 @@ from nobody_sampler.files import bundled_files, read_text
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.masking.parsing import Fragment, Withholding
 
-from ..base import Constraint, Settings, compiling
+from ..base import Settings, compiling
 from ..overlap import overlaps
 from ..rules.expressions import Expression, Rule
 from ..rules.folding import fold
 from ..rules.nodes import Layout
+from ..traced import Traced
 from .ignoring import with_gaps
 from .lazy import with_rivals_cut
 from .lookahead import with_lookaheads
@@ -46,7 +46,7 @@ class _GrammarSettings(Settings):
     start: StrictStr | None = Field(None, description="The name of a rule.")
 
 
-class Grammar(Constraint):
+class Grammar(Traced):
     """The texts of a context-free grammar, written in Lark's syntax or in llama.cpp's GBNF.
 
     Attributes:
@@ -105,15 +105,11 @@ class Grammar(Constraint):
         source, reading, start = self._rules(marked=False)
         return source, reading, Layout(start)
 
-    @cached_property
-    def _marked(self) -> Rule:
-        with compiling(self.limits, self.kind):
-            return self._rules(marked=True)[2]
+    def _marking(self) -> Expression:
+        return self._rules(marked=True)[2]
 
     def _trace(self) -> Expression:
         return self._marked if "capture" in self.text or "%json" in self.text else self._answer
-
-    _part = Constraint._traced_part
 
     def tree(self, text: str) -> Tree[Token]:
         """The parse tree of a text that matches, shaped as lark shapes it."""

@@ -15,10 +15,11 @@ from nobody_sampler.limits import Limits
 from nobody_sampler.masking.languages import Language
 
 from ..base import Constraint
-from ..captures import Capture, Embedded
 from ..rules.expressions import (
     NOTHING,
+    Capture,
     Either,
+    Embedded,
     Expression,
     Loop,
     Marked,
@@ -98,7 +99,7 @@ class Marks(NoMarks):
         return Marked(terminal, leaf, trims=True)
 
     def embedded(self, schema: Constraint) -> Expression:
-        return Marked(schema._fragment, Embedded(schema._part, schema), trims=True)
+        return Marked(schema._fragment, Embedded(schema), trims=True)
 
     def _literal_name(self, syntax: Syntax) -> str:
         if isinstance(syntax, Token):

@@ -61,7 +61,7 @@ def up_to_first_match(language: Language) -> Language:
 
 
 def with_rivals_cut(start: Rule, lazy: Collection[Regular]) -> Rule:
-    """The same grammar, in which no terminal runs past a lazy one."""
+    """A copy of the grammar in which no terminal runs past a lazy one."""
     rules = callees_first(start)
     order: dict[Expression, int] = {rule: index for index, rule in enumerate(rules)}
     leaves = {rule: leaves_of(rule.body) for rule in rules}

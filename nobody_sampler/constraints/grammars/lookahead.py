@@ -36,7 +36,7 @@ _BEYOND_ASCII = CharSet((0x80, 0x110000))
 
 
 def with_lookaheads(start: Rule) -> Rule:
-    """The same grammar with no `Peeking` in it; `start` itself if it has none."""
+    """A grammar for the same texts with no `Peeking` in it; `start` itself if it has none."""
     peeking, calm = holders(start, lambda part: isinstance(part, Peeking))
 
     def is_calm(part: Expression) -> bool:

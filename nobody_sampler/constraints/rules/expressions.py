@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from nobody_sampler.masking.automata import Lexeme
 from nobody_sampler.masking.languages import EMPTY, EPSILON, Language
@@ -62,6 +62,19 @@ class Marked:
     body: Expression
     label: object
     trims: bool = False
+
+
+class Capture(NamedTuple):
+    """The label of a named part. `value` turns its text into what `captures` gives."""
+
+    name: str
+    value: Callable[[str], Any]
+
+
+class Embedded(NamedTuple):
+    """The label of a whole `Constraint`, which finds its own parts; or, with None, of reasoning."""
+
+    constraint: Any
 
 
 @dataclass(eq=False, slots=True)

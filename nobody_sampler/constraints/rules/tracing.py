@@ -144,6 +144,8 @@ class Tracer:
             following = (
                 self._fed(state, text, offset) if isinstance(state, State) else derivative(state, code)
             )
+            if len(readings) == 1 and isinstance(following, State) and not following.can_end:
+                return Readings(offset + 1, [(then, trail, call, following)], None)  # the usual case
             if following is not None and following is not EMPTY:
                 stack += self._within(then, trail, call, following, offset + 1)
         return self._expanded(stack, offset + 1)

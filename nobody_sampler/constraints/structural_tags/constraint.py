@@ -17,6 +17,7 @@ from ..base import Constraint, Settings, compiling
 from ..json_schema.reading.source import canonical_text
 from ..rules.expressions import Expression, Rule
 from ..rules.nodes import Layout
+from ..traced import Traced
 from .formats import LegacyTag
 from .scope import Data, Format, Scope
 
@@ -28,7 +29,7 @@ class _Request(Format):
     format: Data
 
 
-class StructuralTag(Constraint):
+class StructuralTag(Traced):
     kind = _PLACE
 
     def __init__(self, data: Any, *, after: str | None = None, limits: Limits = DEFAULT_LIMITS) -> None:
@@ -57,13 +58,11 @@ class StructuralTag(Constraint):
             raise ConstraintError("No text matches this structural tag.", place=_PLACE, remedy=remedy)
         return layout.fragment()
 
-    def _trace(self) -> Expression:
-        return self._expression(lambda _, inner: inner._traced)
-
-    _part = Constraint._traced_part
+    def _marking(self) -> Expression:
+        return self._expression(lambda _, inner: inner._trace())
 
     def warnings(self) -> list[ConstraintError]:
-        """Those of its schemas, patterns and grammars."""
+        """The warnings of its schemas, patterns and grammars."""
         found: dict[str, Constraint] = {}
         with compiling(self.limits, self.kind):
             self._expression(lambda place, inner: found.setdefault(place, inner)._fragment)
