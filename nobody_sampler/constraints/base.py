@@ -295,6 +295,10 @@ class Constraint(ABC):
         """The text behind `after` as an expression in which the parts are `Marked`."""
         return Marked(self._answer, Embedded(self))
 
+    @cached_property
+    def _traced(self) -> Expression:
+        return self._trace()
+
     def _trace_whole(self) -> Expression:
         if self.after is None:
             return self._trace()

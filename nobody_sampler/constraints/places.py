@@ -7,7 +7,8 @@ forms are read, so `$ref`, `anyOf` and recursion need no code here.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from nobody_sampler.checks import nearest_name, shown
@@ -18,7 +19,7 @@ from .base import Constraint, compiling
 from .json_schema import JsonSchema
 from .json_schema.reading.document import escaped
 from .json_schema.values.shapes import Schema, Values
-from .parts import Part
+from .parts import CONTAINERS, Part
 
 _INDEX = re.compile(r"0|[1-9][0-9]{0,17}")
 _MOST_SHOWN, _MOST_LEFT_OUT, _MOST_TRIED = 12, 3, 200
@@ -116,15 +117,15 @@ def _steps_from(stops: list[_Stop]) -> list[str]:
     return list(dict.fromkeys(steps))
 
 
-def _after(stops: Iterable[_Stop], step: str) -> list[_Stop]:
-    """Where one step of a place can lead."""
+def _after(stops: Iterable[_Stop], step: str, kinds: Collection[str] = CONTAINERS) -> list[_Stop]:
+    """Where one step of a place can lead, through containers of these kinds."""
     found: dict[_Stop, None] = {}
     for stop in stops:
         spend(2)
         if isinstance(stop, _InSchema):
             builder, _ = stop.owner._meaning
             with builder.solver.lock:
-                inner = [builder.algebra.all_of(each) for each in _members(stop.values(), step)]
+                inner = [builder.algebra.all_of(each) for each in _members(stop.values(), step, kinds)]
             live = (each for each in inner if builder.solver.example(each) is not None)
             found |= dict.fromkeys(_InSchema(stop.owner, each) for each in live)
         elif stop.steps and _may_be(stop.steps[0], step):
@@ -139,17 +140,17 @@ def _may_be(own: str, step: str) -> bool:
     return step == own or (step == "*" and own != "") or (own == "*" and bool(_INDEX.fullmatch(step)))
 
 
-def _members(values: Values, step: str) -> Iterator[list[Schema]]:
+def _members(values: Values, step: str, kinds: Collection[str]) -> Iterator[list[Schema]]:
     """For each member that the step can name, the schemas that it must meet.
 
     An object that declares keys and is silent on others counts as closed, so that a misspelt key is noticed.
     """
-    for array in values.arrays:
+    for array in values.arrays if "array" in kinds else ():
         indexes = (
             range(len(array.prefix) + 1) if step == "*" else [int(step)] if _INDEX.fullmatch(step) else []
         )
         yield from ([array.item(at)] for at in indexes if array.max_items is None or at < array.max_items)
-    for shape in values.objects:
+    for shape in values.objects if "object" in kinds else ():
         declared = [key for each in shape.members for key in each.properties]
         for key in declared if step == "*" else [step.replace("~1", "/").replace("~0", "~")]:
             if (schemas := shape.schemas_of(key, False)) or not declared or key in shape.required:
@@ -173,8 +174,8 @@ def is_listed(part: Part) -> bool:
     owner = path[top].owner
     stops: list[_Stop] = [_InSchema(owner, owner._meaning[1].root)]
     with Work(owner.limits, "max_compile_steps", "text"):
-        for each in path[top + 1 :]:
-            stops = _after(stops, each.step[1:])
+        for outer, each in pairwise(path[top:]):
+            stops = _after(stops, each.step[1:], [outer.kind])
         options = [stop.values() for stop in stops if isinstance(stop, _InSchema)]
     return bool(options) and not any(
         each.numbers if part.kind == "number" else each.strings for each in options

@@ -149,5 +149,5 @@ def test_the_deepest_tag_that_the_limits_allow():
 
 
 def test_warnings_are_those_of_the_schemas():
-    (warning,) = structural_tag(tag("<", schema({"maxLenght": 3}), ">")).warnings()
+    (warning,) = structural_tag(tag("<", schema({"items": {"type": "null", "const": 1}}), ">")).warnings()
     assert warning.place.startswith("structural_tag.content.json_schema")

@@ -158,7 +158,7 @@ def test_a_token_that_cannot_be_written_is_refused_at_compile(token, words):
         (Concat("<s>", Token("ab")), set()),
         (Repeat(Token("<s>") | Token(T)), {S, T}),
         ("a" + Regex("a", after="<t>"), {T}),
-        (Regex("a", after="<t>\n"), set()),
+        (Regex("a", after="<t>\n"), {T}),
         (Grammar("root ::= !<t> <s>"), {S}),
         (structural_tag({"type": "const_string", "value": "a<t>b<end>"}), {T}),
     ],

@@ -209,8 +209,8 @@ def test_a_mutated_grammar_gives_a_result_or_a_sampler_error(seed, byte_vocabula
 
 
 def test_a_schemas_warnings_are_the_grammars():
-    (warning,) = Grammar('start: a\na: %json {"maxLenght": 1}').warnings()
-    assert (warning.line, warning.column, warning.place) == (2, 4, "grammar, #/maxLenght")
+    (warning,) = Grammar('start: a\na: %json {"items": {"type": "null", "const": 1}}').warnings()
+    assert (warning.line, warning.column, warning.place) == (2, 4, "grammar, #/items")
 
 
 @pytest.mark.parametrize(
