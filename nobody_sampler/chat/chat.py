@@ -244,8 +244,8 @@ class Chat:
         messages, constraint = [*self.history, *asked], None if config is None else config.constraint
         if show_schema:
             messages = with_schema(messages, answer_constraint(constraint))
-        if isinstance(constraint, ToolCalls) and constraint.tools:
-            options = options | {"tools": constraint.tools}
+        if isinstance(constraint, ToolCalls) and constraint.definitions:
+            options = options | {"tools": self._model.shown(constraint.definitions, options)}
         tokens = self._model.encode(messages, options)
         if not tokens:
             raise ConfigError("The model has no text to go on from.", place="prompt", remedy="Give it some.")

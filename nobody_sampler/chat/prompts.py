@@ -18,6 +18,7 @@ from typing import Any
 
 from nobody_sampler.chat.messages import Message, for_template
 from nobody_sampler.chat.spellings import Spellings
+from nobody_sampler.constraints.tools.display import shown_tools
 from nobody_sampler.constraints.tools.templates import history
 from nobody_sampler.constraints.tools.templates.sandbox import RenderError, Template
 from nobody_sampler.errors import ConfigError, SamplerError
@@ -119,6 +120,16 @@ class Prompter(ABC):
         if not all(name in text or json.dumps(name) in text for name in names):
             raise _left_out("the tools", f"{_USE_ANOTHER}, or name and describe each tool in a message.")
         return messages, options, text
+
+    def shown(self, definitions: list[dict[str, Any]], options: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """The tools in the form in which this template shows the most of their schemas."""
+
+        def render(tools: list[dict[str, Any]]) -> str:
+            with suppress(ConfigError):
+                return self._render([history.question()], {**options, "tools": tools})
+            return ""
+
+        return shown_tools(definitions, render)
 
     def _showable(self, tool: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
         """The tool, with plainer types if the template fails on it."""

@@ -46,7 +46,7 @@ def with_tools(
     if isinstance(tools, ToolCalls):
         choice, answer = tools.choice if choice == "auto" else choice, tools.answer or answer
         calls = ToolCalls(
-            tools.tools,
+            tools.definitions,
             tools.format,
             choice=choice,
             parallel=tools.parallel,

@@ -1,4 +1,4 @@
-"""One call to any of some tools: the rule that reads it, and its parts in a text that this rule has read.
+"""One call to any of some tools: the rule that reads it, and the expression that finds its parts.
 
 Both come from the format's pattern. With `<f={name}>{arguments}</f>`, the rule reads `<f=`, one of the names,
 and then what that name selects: `>`, the tool's own rule, and `</f>`. So a tool is compiled by itself, and
@@ -9,44 +9,59 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
 
 from nobody_sampler.errors import UnsupportedError
 from nobody_sampler.masking.automata import spell
-from nobody_sampler.masking.languages import CharSet, chars, repeat
+from nobody_sampler.masking.languages import CharSet, Language, chars, concat, literal, repeat, union
 from nobody_sampler.masking.parsing import END, Edge, Ending, Fragment, Node, fork
 
+from ..rules.expressions import Either, Expression, Marked, Regular, Series
 from .format import ToolFormat
-from .markup import SLOT, TAG, Ways, Words, behind, calling, markers_in
+from .markup import GAP, SLOT, TAG, Ways, Words, behind, calling, fixed, markers_in, without_lead
 
 _DIGITS = "0123456789"
 _ALPHANUMERIC = _DIGITS + "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 _LONGEST_INDEX, _LONGEST_ID = 4, 64
+_BETWEEN_PUNCTUATION = re.compile(r"(?<=[{,:]) *| *(?=[}:])")
 
-
-class CallText(NamedTuple):
-    """A call as it was written. Its arguments stand from `start` to `end`."""
-
-    name: str
-    start: int
-    end: int
-    id: str | None
-    number: str | None
+ARGUMENTS = "{arguments}"
 
 
 class CallRules:
-    """`tools` has the rule for the arguments of each name."""
+    """`tools` has the rule for the arguments of each name.
 
-    def __init__(self, format: ToolFormat, tools: Mapping[str, Fragment]) -> None:
+    If the first call `may_be_bare`, it can start without its outer tag, as Qwen3-Coder's often does.
+    """
+
+    def __init__(self, format: ToolFormat, tools: Mapping[str, Fragment], may_be_bare: bool) -> None:
         self._format, self._names, self._rules = format, list(tools), list(tools.values())
+        self._may_be_bare = may_be_bare
         self._patterns = [SLOT.split(pattern) for pattern in format.call]
         length = format.id_length
         self._runs = {
-            "{index}": (_DIGITS, 1, _LONGEST_INDEX),
-            "{id}": (_ALPHANUMERIC, length, length) if length else (_ALPHANUMERIC + "_-", 1, _LONGEST_ID),
+            "{index}": _run(_DIGITS, 1, _LONGEST_INDEX),
+            "{id}": _run(_ALPHANUMERIC, length, length)
+            if length
+            else _run(_ALPHANUMERIC + "_-", 1, _LONGEST_ID),
         }
+
+    def _language(self, part: str) -> Language | None:
+        """What may stand for a part of a pattern, if that is not just its own text.
+
+        Where a call has no marker, its JSON may be spaced in any way, or such a call would pass as text.
+        """
+        if part in self._runs or not self._format.first_characters or "<" in part:
+            return self._runs.get(part)
+        first, *others = map(literal, _BETWEEN_PUNCTUATION.split(part))
+        return concat([first, *(each for other in others for each in (GAP, other))]) if others else None
+
+    def _firsts(self, lead: str, parts: Sequence[str], trims: bool) -> list[str]:
+        """The texts with which a call can start behind `lead`."""
+        first = (lead + parts[0]).lstrip() if trims else lead + parts[0]
+        bare = without_lead(first) if self._may_be_bare and trims and lead == self._format.open else ""
+        return [first, *[bare] * bool(bare)]
 
     @cached_property
     def _from_name(self) -> list[Node]:
@@ -61,7 +76,7 @@ class CallRules:
     def _after_name(self, parts: Sequence[str], name_at: int, tool: int) -> Node:
         node = END
         for at in range(len(parts) - 1, name_at, -1):
-            if parts[at] == "{arguments}":
+            if parts[at] == ARGUMENTS:
                 node = calling(self._rules[tool].start, node)
             elif parts[at] == "{name}":
                 node = Words({_spelled(self._names[tool], parts, at).encode(): 0}, [node].__getitem__)
@@ -70,10 +85,8 @@ class CallRules:
         return node
 
     def _before(self, part: str, node: Node) -> Node:
-        if part not in self._runs:
-            return behind(part, node)
-        characters, low, high = self._runs[part]
-        return fork((spell(repeat(chars(CharSet.of(characters)), low, high)), node))
+        language = self._language(part)
+        return behind(part, node) if language is None else fork((spell(language), node))
 
     def fragment(self, lead: str, *, trims: bool = False, surcharge: float = 0) -> Fragment:
         """A call behind the text `lead`. If it `trims`, the whitespace at its start is left out.
@@ -82,12 +95,13 @@ class CallRules:
         """
         edges: list[Edge] = []
         texts: list[str] = []
-        for parts, node in zip(self._patterns, self._from_name, strict=True):
-            first = (lead + parts[0]).lstrip() if trims else lead + parts[0]
-            for part in reversed([first, *parts[1 : parts.index("{name}")]]):
-                node = self._before(part, node)
-            edges.append((node, _Surcharge(surcharge)) if surcharge else (None, node))
-            texts += first, *parts[2::2]
+        for parts, from_name in zip(self._patterns, self._from_name, strict=True):
+            for first in self._firsts(lead, parts, trims):
+                node = from_name
+                for part in reversed([first, *parts[1 : parts.index("{name}")]]):
+                    node = self._before(part, node)
+                edges.append((node, _Surcharge(surcharge)) if surcharge else (None, node))
+                texts += first, *parts[2::2]
         rules = tuple(self._rules)
         written = "".join([*texts, *self._names, _ALPHANUMERIC, "_-"])
 
@@ -97,39 +111,56 @@ class CallRules:
         markers = dict.fromkeys([*markers_in(texts), *(each for rule in rules for each in rule.markers)])
         return Fragment(Ways(edges), needed, (), list(markers), rules)
 
-    def read(self, text: str, start: int, end: int) -> CallText:
-        """The parts of a call that stands there, perhaps with its lead."""
-        for reader, names in self._readers:
-            if found := reader.fullmatch(text, start, end):
-                groups = found.groupdict()
-                return CallText(
-                    names[found["name"]], *found.span("arguments"), groups.get("id"), groups.get("index")
-                )
-        raise AssertionError("the rule and the reader come from one pattern")
+    def marked(self, lead: str, *, trims: bool = False) -> Expression:
+        """What `fragment` reads, with a mark on `{id}` and `{index}`, and `(name,)` on the arguments."""
+        ways: list[Expression] = []
+        for parts, from_name in zip(self._patterns, self._marked_from_name, strict=True):
+            firsts = Either(list(map(self._expression, self._firsts(lead, parts, trims))))
+            ways.append(Series([firsts, *map(self._expression, parts[1 : parts.index("{name}")]), from_name]))
+        return Either(ways)
 
     @cached_property
-    def _readers(self) -> list[tuple[re.Pattern[str], dict[str, str]]]:
-        """Those with more fixed text come first, since any text will do as the arguments."""
-        ordered = sorted(self._patterns, key=lambda parts: -sum(map(len, parts[::2])))
-        return [self._reader(parts) for parts in ordered]
+    def _marked_from_name(self) -> list[Expression]:
+        def one(parts: Sequence[str], name: str, rule: Fragment) -> Iterator[Expression]:
+            for at in range(parts.index("{name}"), len(parts)):
+                if parts[at] == "{name}":
+                    yield Regular(literal(_spelled(name, parts, at)))
+                else:
+                    yield Marked(rule, (name,)) if parts[at] == ARGUMENTS else shared[parts[at]]
 
-    def _reader(self, parts: Sequence[str]) -> tuple[re.Pattern[str], dict[str, str]]:
-        names = {_spelled(name, parts, parts.index("{name}")): name for name in self._names}
-        slots = {
-            "{name}": "|".join(map(re.escape, sorted(names, key=len, reverse=True))),
-            "{arguments}": r"\{.*\}" if self._format.style in ("json", "gemma") else ".*",
-            **{slot: f"[{re.escape(run)}]{{{low},{high}}}" for slot, (run, low, high) in self._runs.items()},
-        }
-        heads = [lead + parts[0] for lead in (self._format.open, self._format.separator, "")]
-        pieces = [f"(?:{'|'.join(re.escape(each) for head in heads for each in (head, head.lstrip()))})"]
-        for at, part in enumerate(parts[1:], 1):
-            if part not in slots:
-                pieces.append(re.escape(part))
-            elif part in parts[:at]:
-                pieces.append(".+?" if part == "{name}" else f"(?:{slots[part]})")
-            else:
-                pieces.append(f"(?P<{part[1:-1]}>{slots[part]})")
-        return re.compile("".join(pieces), re.DOTALL), names
+        shared = {part: self._expression(part) for parts in self._patterns for part in parts}
+        tools = list(zip(self._names, self._rules, strict=True))
+        return [Either([Series(list(one(parts, *tool))) for tool in tools]) for parts in self._patterns]
+
+    def _expression(self, part: str) -> Expression:
+        language = self._language(part)
+        if language is None:
+            return fixed(part) if part else Series([])
+        return Marked(Regular(language), part) if part in self._runs else Regular(language)
+
+    def heads(self, names: Collection[str]) -> Language:
+        """The starts that make a text a call: one of these names in its markup, or any with an argument."""
+
+        def head(parts: Sequence[str], name: Language) -> Language:
+            first, *others = parts[: parts.index(ARGUMENTS)]
+            pieces = [(self._format.open + first).lstrip(), *others]
+            return concat(
+                [name if each == "{name}" else self._language(each) or literal(each) for each in pieces]
+            )
+
+        word = _run(_ALPHANUMERIC + "_.-", 1, None)
+        is_python = self._format.style == "python"
+        argument = union([literal(")"), concat([word, literal("=")])]) if is_python else literal("{")
+        ways = [concat([head(parts, word), argument]) for parts in self._patterns]
+        for parts in self._patterns:
+            ways.append(
+                head(parts, union([literal(_spelled(each, parts, parts.index("{name}"))) for each in names]))
+            )
+        return union(ways)
+
+
+def _run(characters: str, least: int, most: int | None) -> Language:
+    return repeat(chars(CharSet.of(characters)), least, most)
 
 
 def _is_in_json(parts: Sequence[str], at: int) -> bool:

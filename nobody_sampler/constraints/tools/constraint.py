@@ -1,48 +1,164 @@
-"""The `ToolCalls` constraint."""
+"""The constraints on a whole turn: `ToolCalls`, and `Reasoned` for a turn that has no tools."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from itertools import count
+from typing import Annotated, Any, Self
 
+from pydantic import BeforeValidator, Field, InstanceOf
+
+from nobody_sampler.checks import Flag
 from nobody_sampler.errors import ConstraintError, SamplerError
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.masking.matching import Decision
 from nobody_sampler.masking.parsing import Fragment
 
-from ..base import Constraint, compiling
+from ..base import Constraint, Settings, compiling
 from ..json_schema import JsonSchema
 from ..json_schema.reading.source import canonical_text
+from ..parts import Part
 from ..rules.expressions import Expression, Marked, Rule
 from ..rules.nodes import Layout
 from ..rules.tracing import Span
-from .calls import CallRules, CallText, check_name
-from .definitions import closed_arguments, openai_tools
+from .calls import CallRules, check_name
+from .definitions import openai_tools
+from .display import shown_tools
 from .format import ToolFormat, format_data, format_from
+from .reading import ToolCall, Turn, TurnStream, said, stretches
 from .styles import arguments_in
-from .turns import (
-    ANSWER,
-    BLANKS,
-    CALL,
-    REASONING,
-    TEXT,
-    Allowed,
-    ToolCall,
-    Turn,
-    TurnGrammar,
-    reasoning_markers,
-    settled,
-)
+from .turns import ANSWER, CALL, REASONING, Allowed, TurnGrammar
 
 _CHOICES = ("auto", "required", "none")
 _ID_LENGTH = 9  # the only length that every template takes
 
 
-class ToolCalls(Constraint):
+class _TurnSettings(Settings):
+    format: Annotated[Any, BeforeValidator(format_data)]
+    choice: str = "auto"
+    parallel: Flag = Field(True, description="Whether a turn may hold several calls.")
+    answer: InstanceOf[Constraint] | None = Field(
+        None, description="A constraint. If it is a schema, write JsonSchema(...) around it."
+    )
+
+
+class TurnConstraint(Constraint):
+    """All that a model writes after its prompt, in some `format`. `answer` holds for a reply with no call."""
+
+    format: ToolFormat
+    answer: Constraint | None
+    _content = "/content"  # the pointer of the reply's text
+
+    @property
+    @abstractmethod
+    def _allowed(self) -> Allowed: ...
+
+    def _build(self) -> Fragment:
+        return Layout(Rule(TurnGrammar(self.format, self._allowed, False).whole())).fragment()
+
+    @cached_property
+    def _marked(self) -> Expression:
+        with compiling(self.limits, self.kind):
+            return TurnGrammar(self.format, self._allowed, True).whole()
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these of the constructor's keyword arguments changed."""
+        make, arguments = self.__reduce__()
+        copy: Self = make(*arguments, **changes)
+        return copy
+
+    def stream(self) -> TurnStream:
+        """A reader for one turn that is still being written."""
+        return TurnStream(self.format, self._marked, self.limits)
+
+    def parse_start(self, text: str) -> Turn:
+        """The reasoning and the content that the start of a turn makes sure of. For many, use `stream`."""
+        return self.stream().so_far(text)
+
+    def turn(self, text: str) -> Turn:
+        """The reasoning and the content of a whole turn."""
+        self._check_readable(text)
+        return said(self.format, text, stretches(self._spans(self._marked, text)), is_whole=True)
+
+    def _places(self) -> list[tuple[str, Any]]:
+        inner = [("", None)] if self.answer is None else self.answer._places()
+        return [(self._content + place, schema) for place, schema in inner if not (place and self._content)]
+
+    def _part(self, text: str, start: int, end: int) -> Part:
+        root, calls = Part("group", start, end, between=partial(self._between, text)), 0
+        if not self._can_read_text():
+            return Part("text", start, end)
+        for span in self._spans(self._marked, text[start:end]):
+            label, first, last = _label(span), start + span.start, start + span.end
+            if label == CALL:
+                root.add(self._call_part(text, start, span)).step = f"/tool_calls/{calls}"
+                calls += 1
+            elif label == ANSWER and self.answer is not None:
+                root.add(self.answer._whole_part(text, first, last)).step = self._content
+            else:
+                is_text = label != REASONING
+                root.add(Part("text" if is_text else "reasoning", first, last, self._content * is_text))
+        return root
+
+    def _call_part(self, text: str, start: int, span: Span) -> Part:
+        raise NotImplementedError
+
+    def _between(self, text: str, root: Part, decision: Decision) -> Iterator[Part]:
+        """A decision outside every part, or against what starts a call, may have left out text or a call."""
+        offset, wanted, _ = decision
+        around = [part for part in root.touching(offset) if part.holds(offset) or part.step == self._content]
+        calls = sum(part.step.startswith("/tool_calls") for part in root.inner)
+        if not around and not calls and self.answer is None:
+            yield root.absent(self._content)
+        is_in_text = any(part.kind == "text" and self.answer is None for part in around)
+        begun = text[max(root.start, offset - 256) : offset].encode() + wanted
+        markers = [each.encode() for each in (*self.format.openings, *self.format.triggers)]
+        is_a_start = any(begun.endswith(each[:size]) for each in markers for size in range(1, len(each) + 1))
+        can_call = self._allowed.calls is not None and (self._allowed.many or not calls)
+        if can_call and (not around or (is_in_text and is_a_start)):
+            yield root.absent(f"/tool_calls/{calls}")
+
+
+class Reasoned(TurnConstraint):
+    """A turn without tools: any reasoning, and then the `answer` or free text. `Chat` makes it.
+
+    Its values, and their pointers, are those of the answer.
+    """
+
+    kind = "reasoned"
+    _content = ""
+
+    def __init__(
+        self,
+        *,
+        format: ToolFormat | Mapping[str, Any],
+        answer: Constraint | None = None,
+        limits: Limits = DEFAULT_LIMITS,
+    ) -> None:
+        self.format, self.answer = format_from(format), answer
+        super().__init__(_TurnSettings(format=self.format, answer=answer), limits)
+
+    def _source(self) -> Any:
+        return None
+
+    def _positional(self) -> tuple[Any, ...]:
+        return ()
+
+    @property
+    def _allowed(self) -> Allowed:
+        return Allowed(answer=None if self.answer is None else self.answer._fragment)
+
+    def _value_of(self, answer: str) -> Any:
+        content = self.turn(answer).content
+        return content if self.answer is None else self.answer.parse(content)
+
+
+class ToolCalls(TurnConstraint):
     """All that a model writes in one turn, without the end token: reasoning, text, and calls to these tools.
 
     Args:
@@ -66,43 +182,43 @@ class ToolCalls(Constraint):
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         self.format = format_from(format)
-        self._text = _as_json(openai_tools(tools), limits)
-        self._schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in self.tools}
+        if not self.format.call:
+            remedy = 'Give one, as in "<call>{name} {arguments}</call>".'
+            raise ConstraintError("There is no pattern for a call.", place="format.call", remedy=remedy)
+        given: Any = list(tools) if isinstance(tools, Iterator) else tools
+        self._text = _as_json(openai_tools(given, limits), limits)
+        functions = [tool["function"] for tool in self.definitions]
+        self._schemas = {function["name"]: function["parameters"] for function in functions}
+        self._typed = {name: tool for name, tool in zip(self._schemas, given, strict=True) if callable(tool)}
         self.choice = _checked_choice(choice, list(self._schemas))
-        if not isinstance(parallel, bool):
-            raise ConstraintError(
-                f"This cannot be {parallel!r:.60}.", place="parallel", remedy="Give a bool."
-            )
-        if not isinstance(answer, Constraint | None):
-            remedy = "Give a constraint. If it is a schema, write JsonSchema(...) around it."
-            raise ConstraintError(f"{answer!r:.60} is not a constraint.", place="answer", remedy=remedy)
-        self.parallel, self.answer = parallel, answer
-        super().__init__(limits=limits)
+        settings = _TurnSettings(format=self.format, choice=self.choice, parallel=parallel, answer=answer)
+        self.parallel, self.answer = settings.parallel, settings.answer
+        super().__init__(settings, limits)
 
     @property
-    def tools(self) -> list[dict[str, Any]]:
-        """The tools as a chat template takes them: a fresh list of OpenAI's wrapped dicts."""
+    def definitions(self) -> list[dict[str, Any]]:
+        """The tools as they are enforced: a fresh list of OpenAI's wrapped dicts."""
         tools: list[dict[str, Any]] = json.loads(self._text)["tools"]
         return tools
 
+    @property
+    def tools(self) -> list[dict[str, Any]]:
+        """The `definitions` as a chat template takes them, with references unfolded and plain types."""
+        return shown_tools(self.definitions)
+
+    def replace(self, **changes: Any) -> Self:
+        twin = super().replace(**changes)
+        twin._typed.update(self._typed)
+        return twin
+
     def _source(self) -> Any:
-        return self.tools
+        return self.definitions
 
     def _source_text(self) -> str:
         return self._text
 
     def _source_size(self) -> int:
         return len(self._text) // 4  # most of it is descriptions, which take no room in the rules
-
-    def _options(self) -> dict[str, Any]:
-        options: dict[str, Any] = {"format": format_data(self.format)}
-        options |= {} if self.choice == "auto" else {"choice": self.choice}
-        options |= {} if self.parallel else {"parallel": False}
-        return options | ({} if self.answer is None else {"answer": self.answer.to_dict()})
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        options: dict[str, Any] = self._options() | {"answer": self.answer}
-        return partial(ToolCalls, **options, limits=self.limits), (self.tools,)
 
     @cached_property
     def _arguments(self) -> dict[str, JsonSchema]:
@@ -113,24 +229,26 @@ class ToolCalls(Constraint):
                 if self.choice in ("auto", "required") or (self.choice == name != "none"):
                     try:
                         check_name(name, self.format)
-                        found[name] = arguments_in(self.format, closed_arguments(schema), self.limits)
+                        found[name] = arguments_in(self.format, schema, self.limits)
                     except SamplerError as error:
                         raise error.within(_place(index, name)) from None
         return found
 
     @cached_property
     def _allowed(self) -> Allowed:
-        rules = {name: arguments._fragment for name, arguments in self._arguments.items()}
-        must_call = self.choice not in ("auto", "none")
-        many = self.parallel and self.format.parallel and self.choice in _CHOICES
+        format, must_call = self.format, self.choice not in ("auto", "none")
+        many = self.parallel and format.parallel and self.choice in _CHOICES
         answer = None if self.answer is None or must_call else self.answer._fragment
-        return Allowed(CallRules(self.format, rules) if rules else None, must_call, many, answer)
+        rules = {name: arguments._fragment for name, arguments in self._arguments.items()}
+        calls = CallRules(format, rules, self.choice == "auto" and answer is None) if rules else None
+        allowed = Allowed(calls, must_call, many, answer)
+        if format.first_characters and self._schemas:  # also under "none", where no call may pass as text
+            return allowed._replace(heads=CallRules(format, {}, False).heads(self._schemas))
+        return allowed
 
-    def _build(self) -> Fragment:
-        return Layout(Rule(TurnGrammar(self.format, self._allowed, lambda part, _: part).whole())).fragment()
-
-    def _trace(self) -> Expression:
-        return TurnGrammar(self.format, self._allowed, Marked).whole()
+    def _places(self) -> list[tuple[str, Any]]:
+        calls = [("/tool_calls/*/arguments", each) for each in self._arguments.values()]
+        return [*super()._places(), *calls]
 
     def warnings(self) -> list[ConstraintError]:
         """Those of the tools' schemas, and of the answer."""
@@ -139,111 +257,70 @@ class ToolCalls(Constraint):
         parts += [] if self.answer is None else [("answer", self.answer)]
         return [warning.within(place) for place, part in parts for warning in part.warnings()]
 
-    def parse(self, text: str, altered: Iterable[str] = ()) -> Turn:
+    def parse(self, text: str, altered: Iterable[str] = (), *, taken: Collection[str] = ()) -> Turn:
         """The reasoning, the content and the calls of a whole turn.
 
-        Give a chain's `altered`, and each call gets its own part of it.
+        Give a chain's `altered`, and each call gets its own part of it. No call gets an id that is `taken`.
         """
         self._check_readable(text)
-        parts, pointers = self._parts_of(text), list(altered)
-        reasoning, pieces = "", []
+        spans, pointers, ids = self._spans(self._marked, text), list(altered), set(taken)
         calls: list[ToolCall] = []
-        for label, span in parts:
-            piece = text[span.start : span.end]
-            if label == REASONING:
-                reasoning = piece.removesuffix(reasoning_markers(self.format)[1]).strip(BLANKS)
-            elif label == CALL:
-                calls.append(self._call_at(text, span, calls, pointers))
-            else:
-                pieces.append(piece)
-        labels = {label for label, _ in parts}
-        if pieces and ANSWER not in labels:
-            pieces[0] = pieces[0].lstrip(BLANKS if REASONING in labels and self.format.is_plain else "\n")
-            if calls or len(pieces) > 1:
-                pieces = [pieces[0].rstrip(BLANKS), *(piece.strip(BLANKS) for piece in pieces[1:])]
-        return Turn(reasoning, "\n".join(filter(None, pieces)), calls)
+        for span in (span for span in spans if _label(span) == CALL):
+            name, where = _arguments_of(span)
+            arguments = self._arguments[name].parse(text[where.start : where.end])
+            slots = {_label(inner): text[inner.start : inner.end] for inner in span.inner}
+            id = next(each for each in self._ids(name, slots, text, len(ids)) if each not in ids)
+            ids.add(id)
+            own = f"/tool_calls/{len(calls)}"
+            within = [
+                each.removeprefix(f"{own}/arguments") for each in pointers if each.startswith(f"{own}/")
+            ]
+            within = [""] if {"", own} & set(pointers) else within
+            calls.append(ToolCall(name, arguments, id, within, _tool=self._typed.get(name)))
+        return replace(said(self.format, text, stretches(spans), is_whole=True), tool_calls=calls)
 
-    def parse_start(self, text: str) -> Turn:
-        """For streaming: the reasoning and content that are sure so far. Those of `parse` will start so.
+    def _ids(self, name: str, slots: Mapping[object, str], text: str, earlier: int) -> Iterator[str]:
+        """Yield possible ids for a call: the one that the model wrote, the format's pattern, then hashes.
 
-        It holds back what may become a marker, and everything from the first call on.
+        The caller takes the first that is free. `earlier` counts the conversation's calls before this one.
         """
-        return settled(self.format, text, self._allowed.answer is not None)
-
-    def _parts_of(self, text: str) -> list[tuple[object, Span]]:
-        spans = self._spans(self._traced, text)
-        return [(span.part.label, span) for span in spans if isinstance(span.part, Marked)]
-
-    def _written(self, text: str, span: Span) -> CallText:
-        assert self._allowed.calls is not None
-        return self._allowed.calls.read(text, span.start, span.end)
-
-    def _call_at(self, text: str, span: Span, earlier: Sequence[ToolCall], altered: list[str]) -> ToolCall:
-        written = self._written(text, span)
-        arguments = self._arguments[written.name].parse(text[written.start : written.end])
-        own = f"/tool_calls/{len(earlier)}"
-        within = [each.removeprefix(f"{own}/arguments") for each in altered if each.startswith(f"{own}/")]
-        call = ToolCall(written.name, arguments, "", [""] if {"", own} & set(altered) else within)
-        taken = {each.id for each in earlier}
-        ids = self._ids(written, f"{len(earlier)} {text}", len(earlier))
-        return replace(call, id=next(each for each in ids if each not in taken))
-
-    def _ids(self, written: CallText, seed: str, position: int) -> Iterator[str]:
-        """The model's own first. It may have used that for another call."""
-        if written.id is not None:
-            yield written.id
+        if "{id}" in slots:
+            yield slots["{id}"]
         if self.format.id is not None:
-            for index in (written.number or position, *range(position + 1)):
-                yield self.format.id.replace("{index}", str(index)).replace("{name}", written.name)
-        yield hashlib.sha256(seed.encode()).hexdigest()[:_ID_LENGTH]
+            for index in (slots.get("{index}", earlier), *range(earlier, 2 * earlier + 1)):
+                yield self.format.id.replace("{index}", str(index)).replace("{name}", name)
+        for number in count(earlier):
+            yield hashlib.sha256(f"{number} {text}".encode()).hexdigest()[:_ID_LENGTH]
 
-    def _altered(self, answer: str, decisions: Sequence[Decision]) -> list[str]:
-        """Pointers into the `Turn`. A call that may have been left out has the index after the last."""
-        if not self._can_read_text():
-            return [""]
-        parts, pointers, explained = self._parts_of(answer), [], set()
-        calls = [span for label, span in parts if label == CALL]
-        for label, span in parts:
-            end = span.end + (label in (TEXT, ANSWER))  # a choice at the end of a text has cut it short
-            inside = [each for each in decisions if span.start <= each.offset < end]
-            if label == CALL:
-                inner = self._altered_in_call(answer, span, inside)
-                pointers += [f"/tool_calls/{calls.index(span)}{pointer}" for pointer in inner]
-            elif label == ANSWER and inside and isinstance(self.answer, JsonSchema) and not self.answer.after:
-                shifted = [each._replace(offset=each.offset - span.start) for each in inside]
-                pointers += [
-                    f"/content{p}" for p in self.answer._altered(answer[span.start : span.end], shifted)
-                ]
-            elif label != REASONING and inside:
-                pointers.append("/content")
-            starts = {opening[:1].encode() for opening in self.format.openings} if label == TEXT else set()
-            explained |= {each.offset for each in inside if each.wanted not in starts}
-        if any(each.offset not in explained for each in decisions):
-            can_call = self._allowed.calls is not None and (self._allowed.many or not calls)
-            pointers += ["/content"] * (not calls and self.answer is None) + [
-                f"/tool_calls/{len(calls)}"
-            ] * can_call
-        return list(dict.fromkeys(pointers))
+    def _call_part(self, text: str, start: int, span: Span) -> Part:
+        name, where = _arguments_of(span)
+        call = Part("group", start + span.start, start + span.end, between=partial(self._between_call, name))
+        call.add(
+            self._arguments[name]._whole_part(text, start + where.start, start + where.end)
+        ).step = "/arguments"
+        return call
 
-    def _altered_in_call(self, text: str, span: Span, decisions: Sequence[Decision]) -> list[str]:
-        if not decisions:
-            return []
-        name, start, end, _, _ = self._written(text, span)
-        if min(each.offset for each in decisions) < start + (
-            self.format.style == "tagged" and self._may_go_on(name)
-        ):
-            return [""]
-        # After JSON only an id can be chosen. In the other styles the call's tail is what ends the arguments.
-        inside = [
-            each for each in decisions if each.offset < end or self.format.style in ("tagged", "python")
-        ]
-        shifted = [each._replace(offset=min(each.offset, end) - start) for each in inside]
-        pointers = self._arguments[name]._altered(text[start:end], shifted) if shifted else []
-        return [""] if "" in pointers else [f"/arguments{pointer}" for pointer in pointers]
+    def _between_call(self, name: str, call: Part, decision: Decision) -> Iterable[Part]:
+        """A decision in front of the arguments chose the tool. One behind them may have ended them."""
+        (arguments,), style = call.inner, self.format.style
+        # If another name starts with this one, what follows a bare name also has a say in the tool.
+        may_go_on = style == "tagged" and any(
+            each != name and each.startswith(name) for each in self._arguments
+        )
+        if decision.offset < arguments.start + may_go_on:
+            return [call]
+        is_in_tail = arguments.end < decision.offset < call.end
+        return arguments.between(arguments, decision) if is_in_tail and arguments.between else []
 
-    def _may_go_on(self, name: str) -> bool:
-        """Does another name start with this one? Then what follows the name has a say in the tool."""
-        return any(other != name and other.startswith(name) for other in self._arguments)
+
+def _label(span: Span) -> object:
+    assert isinstance(span.part, Marked)
+    return span.part.label
+
+
+def _arguments_of(call: Span) -> tuple[str, Span]:
+    """The name of the tool that a call is to, and where its arguments stand."""
+    return next((label[0], span) for span in call.inner if isinstance(label := _label(span), tuple))
 
 
 def _place(index: int, name: str) -> str:

@@ -57,7 +57,12 @@ FAMILIES: dict[str, dict[str, Any]] = {
         **_THINK,
     },
     "llama3": {
-        "call": [lead + '{"name": "{name}", "parameters": {arguments}}' for lead in ("", "<|python_tag|>")],
+        "call": [
+            '{"name": "{name}", "parameters": {arguments}}',
+            '<|python_tag|>{"name": "{name}", "parameters": {arguments}}',
+            '{"name": "{name}", "arguments": {arguments}}',
+            '{"type": "function", "name": "{name}", "parameters": {arguments}}',
+        ],
         "parallel": False,
         "preamble": None,
         "end_tokens": ["<|eot_id|>", "<|eom_id|>"],

@@ -6,17 +6,18 @@ ToolFormat(call='<call>{"name": "{name}", "arguments": {arguments}}</call>', sep
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import MISSING, dataclass, fields
-from difflib import get_close_matches
-from functools import cache, cached_property
-from typing import Any, Literal, get_args
+from dataclasses import dataclass, fields
+from functools import cache, cached_property, partial
+from typing import Annotated, Any, ClassVar, Literal, get_type_hints
 
+from pydantic import AfterValidator, BeforeValidator, Field, create_model
+
+from nobody_sampler.checks import AnyText, Flag, Model, unknown_name, whole
 from nobody_sampler.errors import ConstraintError
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 
-from ..base import checked_text
 from .families import FAMILIES
-from .markup import SLOT, TAG, first_tag
+from .markup import SLOT, TAG, first_tag, without_lead
 
 StyleName = Literal["json", "tagged", "python", "gemma"]
 ValueSpelling = Literal["json", "python", "mixed"]
@@ -24,17 +25,34 @@ ReasoningState = Literal["optional", "open", "closed"]
 
 PLAIN = "{text}"
 _LONGEST_TEXT, _MOST_ITEMS = 256, 32
-_CHOICES = {"style": StyleName, "values": ValueSpelling, "reasoning_state": ReasoningState}
-# For each pattern: the slots that it must have, in order, and those that it may have besides.
-_SLOTS = {
-    "call": ("name arguments", "name id index"),
-    "argument": ("key value", ""),
-    "other_argument": ("key value", ""),
-    "text": ("text", ""),
-    "preamble": ("text", ""),
-    "reasoning": ("text", ""),
-    "id": ("", "name index"),
-}
+
+
+def _with_slots(needed: Sequence[str], others: Sequence[str], pattern: str) -> str:
+    """Check that a pattern has the `needed` slots in their order, and besides only `others`."""
+    slots = SLOT.findall(pattern)
+    own = [
+        slot for at, slot in enumerate(slots) if slot not in others or slot in set(needed) - set(slots[:at])
+    ]
+    if own != list(needed):
+        remedy = f"Give a pattern with {' and then '.join(needed)}." if needed else "Leave that slot out."
+        raise ConstraintError(f"This cannot be {pattern!r:.60}.", remedy=remedy)
+    return pattern
+
+
+def _slots(needed: str = "", others: str = "") -> AfterValidator:
+    return AfterValidator(partial(_with_slots, needed.split(), others.split()))
+
+
+_Short = Annotated[AnyText, Field(max_length=_LONGEST_TEXT)]
+_Fixed = Annotated[_Short, _slots()]
+_AroundText = Annotated[_Short, _slots(PLAIN)]
+_Argument = Annotated[_Short, _slots("{key} {value}")]
+_Call = Annotated[_Short, _slots("{name} {arguments}", "{name} {id} {index}")]
+_Id = Annotated[_Short, _slots("", "{name} {index}")]
+_SOME = (
+    Field(max_length=_MOST_ITEMS),
+    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +61,7 @@ class ToolFormat:
 
     Attributes:
         call: one call, with the slots `{name}` and `{arguments}`, and perhaps `{id}` or `{index}`; or a list.
+            It is empty in the format of a turn that has only reasoning and text.
         open, separator, close: what stands before the first call, between two, and after the last.
         optional_close: a last tag that may be left out, since the model may have it as an end token.
         parallel: whether a turn can hold several calls.
@@ -63,42 +82,40 @@ class ToolFormat:
         end_tokens: the tokens that end a turn. The text does not hold them.
     """
 
-    call: str | Sequence[str]
-    open: str = ""
-    separator: str = ""
-    close: str = ""
-    optional_close: str = ""
-    parallel: bool = True
+    call: Annotated[Sequence[_Call], *_SOME]
+    open: _Fixed = ""
+    separator: _Fixed = ""
+    close: _Fixed = ""
+    optional_close: _Fixed = ""
+    parallel: Flag = True
     style: StyleName = "json"
-    argument: str | None = None
-    other_argument: str | None = None
-    argument_separator: str = ""
-    no_arguments: str = ""
+    argument: _Argument | None = None
+    other_argument: _Argument | None = None
+    argument_separator: _Fixed = ""
+    no_arguments: _Fixed = ""
     values: ValueSpelling = "json"
-    quote: str = ""
-    text: str = PLAIN
-    preamble: str | None = PLAIN
-    text_after: bool = False
-    reasoning: str | None = None
+    quote: _Fixed = ""
+    text: _AroundText = PLAIN
+    preamble: _AroundText | None = PLAIN
+    text_after: Flag = False
+    reasoning: _AroundText | None = None
     reasoning_state: ReasoningState = "optional"
-    id: str | None = None
-    id_length: int | None = None
-    end_tokens: Sequence[str] = ()
+    id: _Id | None = None
+    id_length: Annotated[int, *whole(1, _LONGEST_TEXT + 1)] | None = None
+    end_tokens: Annotated[Sequence[_Fixed], *_SOME] = ()
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = _checked(field.name, getattr(self, field.name), field.default)
-            object.__setattr__(self, field.name, value)
+        try:
+            checked = _checker()(**vars(self))
+        except ConstraintError as error:
+            error.place = "format." + error.place.partition("[")[0]
+            raise
+        vars(self).update((name, tuple(each) if type(each) is list else each) for name, each in checked)
         if problem := self._problem():
             raise ConstraintError(problem[1], place=f"format.{problem[0]}", remedy=problem[2])
 
     def _problem(self) -> tuple[str, str, str] | None:
-        if not self.call:
-            return (
-                "call",
-                "There is no pattern for a call.",
-                'Give one, as in "<call>{name} {arguments}</call>".',
-            )
+        """The field at fault, the cause and the remedy, if the fields do not go together."""
         if self.style == "gemma" and not (
             len(self.quote) > 2 and self.quote[0] == "<" and self.quote[-1] == ">"
         ):
@@ -155,7 +172,7 @@ class ToolFormat:
     def named(name: str) -> ToolFormat:
         """The format of a family of models, such as "hermes". `dataclasses.replace` gives a variant."""
         if not isinstance(name, str) or name not in FAMILIES:
-            raise _unknown(name, list(FAMILIES), "tool format", "format")
+            raise unknown_name(name, FAMILIES, "tool format", "format", ConstraintError)
         return _named(name)
 
     @staticmethod
@@ -181,21 +198,44 @@ class ToolFormat:
 
     @cached_property
     def first_characters(self) -> str:
-        """Where a call has no marker, a reply that starts with one of these is a call."""
+        """Where a call has no marker, the characters with which one starts."""
         bare = [text for text in self.openings if text.startswith(("{", "[")) and not TAG.match(text)]
         return "".join(sorted({text[0] for text in bare})) if self.is_plain else ""
 
     @cached_property
-    def stops(self) -> list[str]:
-        """The markers that text cannot hold, since it ends there."""
-        if self.is_plain:
-            found = [
-                text for text in self.openings if TAG.match(text) or text[0] not in self.first_characters
-            ]
-            found += [self.reasoning.split(PLAIN)[0]] if self.reasoning else []
-        else:
-            found = [each.split(PLAIN)[1] for each in (self.text, self.preamble) if each]
-        return sorted({first_tag(text) for text in found} - {""})
+    def triggers(self) -> list[str]:
+        """Where a reply is just its text, the markers at which that ends and a call begins."""
+        marked = [text for text in self.openings if TAG.match(text) or text[0] not in self.first_characters]
+        return sorted({first_tag(text) for text in (*marked, *map(without_lead, marked))} - {""})
+
+    @cached_property
+    def reasoning_markers(self) -> tuple[str, str, str]:
+        """What opens the reasoning, the tag that ends it, and the fixed text after that."""
+        opener, closer = (self.reasoning or PLAIN).split(PLAIN)
+        tag = first_tag(closer)
+        return opener.strip(), tag, closer.partition(tag)[2] if tag else ""
+
+    def state_after(self, prompt: str) -> ReasoningState:
+        """The state in which this prompt, or its last few hundred characters, leaves the reasoning."""
+        (opener, closer, rest), end = self.reasoning_markers, prompt.rstrip()
+        if self.reasoning is None:
+            return self.reasoning_state
+        if end.endswith((closer + rest).rstrip()) and not rest.strip():
+            return "closed"
+        if not opener:  # only the template's own words open it
+            return self.reasoning_state
+        return "open" if end.endswith(opener) else "optional"
+
+
+class _Checked(Model):
+    error_type: ClassVar = ConstraintError
+
+
+@cache
+def _checker() -> type[Model]:
+    """The settings model with the fields of `ToolFormat`, which is a dataclass so that `replace` works."""
+    hints: dict[str, Any] = get_type_hints(ToolFormat, include_extras=True)
+    return create_model("ToolFormat", __base__=_Checked, **{name: (hints[name], ...) for name in hints})
 
 
 @cache
@@ -212,7 +252,7 @@ def format_from(given: object) -> ToolFormat:
     known = ["name", *(field.name for field in fields(ToolFormat))]
     for key in given:
         if key not in known:
-            raise _unknown(key, known, "field of a tool format", f"format.{key}")
+            raise unknown_name(key, known, "field of a tool format", f"format.{key}", ConstraintError)
     changes = dict(given)
     base = _fields_of(ToolFormat.named(changes.pop("name"))) if "name" in changes else {"call": ()}
     return ToolFormat(**base | changes)
@@ -226,52 +266,3 @@ def format_data(format: ToolFormat) -> str | dict[str, Any]:
 def _fields_of(format: ToolFormat) -> dict[str, Any]:
     own = {f.name: getattr(format, f.name) for f in fields(format) if getattr(format, f.name) != f.default}
     return {name: list(value) if isinstance(value, tuple) else value for name, value in own.items()}
-
-
-def _unknown(name: object, known: Sequence[str], what: str, place: str) -> ConstraintError:
-    close = get_close_matches(str(name)[:80], known, n=1)
-    remedy = f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(known)}."
-    return ConstraintError(f"{name!r:.60} is not a {what}.", place=place, remedy=remedy)
-
-
-def _checked(name: str, value: Any, default: Any) -> Any:
-    def refusal(expected: str) -> ConstraintError:
-        return ConstraintError(
-            f"This cannot be {value!r:.60}.", place=f"format.{name}", remedy=f"Give {expected}."
-        )
-
-    def text(each: object) -> str:
-        if not isinstance(each, str) or len(each) > _LONGEST_TEXT:
-            raise refusal(f"a text of up to {_LONGEST_TEXT} characters")
-        needed, allowed = ([f"{{{slot}}}" for slot in part.split()] for part in _SLOTS.get(name, ("", "")))
-        slots = SLOT.findall(each)
-        own = [
-            slot
-            for at, slot in enumerate(slots)
-            if slot not in allowed or slot in set(needed) - set(slots[:at])
-        ]
-        if own != needed:
-            raise refusal(
-                f"a pattern with {' and then '.join(needed)}" if needed else "a text without that slot"
-            )
-        return checked_text(each, f"format.{name}")
-
-    if value is None and (default is None or name == "preamble"):
-        return None
-    if name in _CHOICES:
-        if value not in get_args(_CHOICES[name]):
-            raise refusal(f"one of {', '.join(get_args(_CHOICES[name]))}")
-    elif isinstance(default, bool):
-        if not isinstance(value, bool):
-            raise refusal("true or false")
-    elif name == "id_length":
-        if type(value) is not int or not 0 < value <= _LONGEST_TEXT:
-            raise refusal(f"a whole number from 1 to {_LONGEST_TEXT}")
-    elif default is MISSING or default == ():
-        items = value if isinstance(value, list | tuple) else [value]
-        if len(items) > _MOST_ITEMS:
-            raise refusal(f"up to {_MOST_ITEMS} texts")
-        return tuple(map(text, items))
-    else:
-        return text(value)
-    return value

@@ -12,11 +12,13 @@ from itertools import takewhile
 
 from nobody_sampler.caches import intern
 from nobody_sampler.masking.automata import Lexeme, Marker, OneOf, TokenLexeme, prefix_free_layers, spell
-from nobody_sampler.masking.languages import literal
+from nobody_sampler.masking.languages import CharSet, chars, literal, repeat
 from nobody_sampler.masking.parsing import Alternatives, Edge, Ending, Node, Outlook, fork
 
 TAG = re.compile(r'<[^<>"={}\n]{1,80}>|\[/?[A-Z][A-Z_ ]{2,40}\]')
 SLOT = re.compile(r"(\{(?:name|arguments|id|index|key|value|text)\})")
+BLANKS = " \t\r\n"
+GAP = repeat(chars(CharSet.of(BLANKS)), 0, 8)
 _PIECE = re.compile(f"{TAG.pattern}|.", re.DOTALL)
 _MAY_HOLD_SPECIAL = re.compile(r"[<\[|].|[^\x00-\x7f]", re.DOTALL)
 
@@ -25,6 +27,12 @@ def first_tag(text: str) -> str:
     """The tag that a text starts with, or else all of it; without whitespace around."""
     found = TAG.match(text.lstrip())
     return found[0] if found else text.strip()
+
+
+def without_lead(text: str) -> str:
+    """`<f=` for `<call> <f=`: the text behind its first tag, if more markup starts there. Otherwise ""."""
+    rest = text.removeprefix(first_tag(text)).lstrip()
+    return rest if rest.startswith("<") else ""
 
 
 def common_start(first: str, second: str) -> str:

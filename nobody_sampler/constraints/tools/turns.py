@@ -2,65 +2,43 @@
 
 One expression says what may stand where. Laid out, it is the constraint. With its parts marked, it is the
 parser: `Let me see.<call>f {}</call>` gives one span of text and one of a call.
+
+Where the start of a call may as well be text, both readings go on, and the model's own next tokens decide.
+So a call inside the reasoning is a call if the turn ends with it, and a draft if the model thinks on.
 """
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nobody_sampler.caches import intern
-from nobody_sampler.masking.automata import UntilUnquoted
+from nobody_sampler.masking.automata import UntilMarker, UntilUnquoted
 from nobody_sampler.masking.languages import (
     ANYTHING,
+    EMPTY,
     CharSet,
+    Language,
     avoiding,
     chars,
     complement,
     concat,
     intersect,
+    literal,
     repeat,
+    union,
 )
 from nobody_sampler.masking.parsing import Fragment
 
-from ..rules.expressions import NOTHING, Either, Expression, Loop, Regular, Series
+from ..rules.expressions import NOTHING, Either, Expression, Loop, Marked, Regular, Series
 from .calls import CallRules
 from .format import PLAIN, ToolFormat
-from .markup import first_tag, fixed
+from .markup import BLANKS, GAP, TAG, first_tag, fixed
 
 REASONING, TEXT, ANSWER, CALL = "reasoning", "text", "answer", "call"
-BLANKS = " \t\r\n"
-_BLANK = chars(CharSet.of(BLANKS))
-_GAP = Regular(repeat(_BLANK, 0, 8))
-_OPENING_QUOTE = "[ \n(][`\"']"
+_BLANKS = repeat(chars(CharSet.of(BLANKS)))
+_LINE_BREAKS = repeat(chars(CharSet.of("\r\n")), 0, 8)
+_REST_OF_TAG = repeat(chars(CharSet.of_ranges([(48, 57), (62, 62), (65, 90), (95, 95), (97, 122)])))
 _SURCHARGE = 2048  # more than the detour that a route may take to save tokens
-
-
-@dataclass(frozen=True)
-class ToolCall:
-    """One call.
-
-    Attributes:
-        id: the model's own if its format has one, or else nine letters and digits.
-        altered: the JSON Pointers, within `arguments`, of what the budget cut short, wrote or left out. It
-            holds "" if the budget had a say in the call as a whole.
-    """
-
-    name: str
-    arguments: dict[str, Any]
-    id: str
-    altered: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Turn:
-    """What a model wrote, without the markup. A part that it did not write is empty."""
-
-    reasoning: str = ""
-    content: str = ""
-    tool_calls: list[ToolCall] = field(default_factory=list)
 
 
 class Allowed(NamedTuple):
@@ -70,86 +48,117 @@ class Allowed(NamedTuple):
         calls: None if there may be no call.
         must_call, many: whether there must be a call, and whether there may be several.
         answer: the reply without a call, if that is not free text.
+        heads: where a call has no marker, the starts of a reply that make it one.
     """
 
-    calls: CallRules | None
-    must_call: bool
-    many: bool
-    answer: Fragment | None
-
-
-def reasoning_markers(format: ToolFormat) -> tuple[str, str, str]:
-    """What opens the reasoning, the tag that ends it, and the fixed text after that."""
-    opener, closer = (format.reasoning or PLAIN).split(PLAIN)
-    tag = first_tag(closer)
-    return opener.strip(), tag, closer.partition(tag)[2] if tag else ""
+    calls: CallRules | None = None
+    must_call: bool = False
+    many: bool = False
+    answer: Fragment | None = None
+    heads: Language = EMPTY
 
 
 class TurnGrammar:
-    """`mark` is given each part that the parser must find, with its label."""
+    """If it `is_marked`, each part that the parser must find has one of the four labels above."""
 
-    def __init__(
-        self, format: ToolFormat, allowed: Allowed, mark: Callable[[Expression, str], Expression]
-    ) -> None:
-        self._format, self._allowed, self._mark = format, allowed, mark
-        self._gap = _GAP if format.is_plain else NOTHING
+    def __init__(self, format: ToolFormat, allowed: Allowed, is_marked: bool) -> None:
+        self._format, self._allowed, self._is_marked = format, allowed, is_marked
+        self._gap = Regular(GAP) if format.is_plain else NOTHING
+
+    def _mark(self, part: Expression, label: str) -> Expression:
+        return Marked(part, label) if self._is_marked else part
 
     def whole(self) -> Expression:
-        return Series([self._reasoning(), self._reply()])
-
-    def _reasoning(self) -> Expression:
-        format = self._format
+        format, calls = self._format, self._allowed.calls
         if format.reasoning is None or format.reasoning_state == "closed":
-            return NOTHING
-        opener, closer, rest = reasoning_markers(format)
-        inside = [self._mark(intern(UntilUnquoted, closer.encode(), 0, 0), REASONING), _text(rest)]
-        if format.reasoning_state == "open":
-            return Series(inside)
-        lead = [self._gap, _text(opener)] if format.is_plain else [_text(format.reasoning.split(PLAIN)[0])]
-        return Loop(Series([*lead, *inside]), 0, 1)
+            return self._reply(NOTHING)
+        opener, closer, rest = format.reasoning_markers
+        is_open = format.reasoning_state == "open"
+        if not format.is_plain:  # each stretch of reasoning is a message, and there may be several
+            inside = Series([self._mark(intern(UntilMarker, closer.encode(), 0), REASONING), _text(rest)])
+            messages = Loop(Series([_text(format.reasoning.split(PLAIN)[0]), inside]), 0, None)
+            messages = messages if opener and rest else Loop(messages.body, 0, int(not is_open))
+            return Series(
+                [inside if is_open else NOTHING, messages, self._reply(messages if rest else NOTHING)]
+            )
+        lead, reply = NOTHING if is_open else Series([self._gap, _text(opener)]), self._reply(NOTHING)
+        inside = Series([lead, self._mark(intern(UntilUnquoted, closer.encode(), 0, 0, 0), REASONING)])
+        ways: list[Expression] = [Series([Loop(Series([inside, _text(rest)]), int(is_open), 1), reply])]
+        if calls is not None and not format.first_characters:
+            unclosed = self._mark(Regular(avoiding([closer]), gives_way=True), REASONING)
+            ways.append(Series([lead, unclosed, self._calls(calls, _SURCHARGE)]))
+        return Either(ways)
 
-    def _reply(self) -> Expression:
-        format, (calls, must_call, many, answer) = self._format, self._allowed
+    def _reply(self, more_reasoning: Expression) -> Expression:
+        format, (calls, must_call, many, answer, _) = self._format, self._allowed
         opener, closer = map(_text, format.text.split(PLAIN))
+        if not format.is_plain and closer is NOTHING:  # the tag that ends other messages may end this one
+            closer = Loop(_text(format.reasoning_markers[1]), 0, 1)
         if answer is not None:
             # No text may lead up to a call here, or a model that began with prose would have to make one up.
-            ways = [self._calls(calls, answer.start.cost() + _SURCHARGE)] if calls else []
-            return Series([self._gap, Either([*ways, Series([opener, self._mark(answer, ANSWER), closer])])])
-        free = self._free_text()
+            ways = (
+                [Series([self._gap, self._calls(calls, answer.start.cost() + _SURCHARGE)])] if calls else []
+            )
+            # Line breaks are the format's, and an indentation is the answer's if that can hold it.
+            gap = [Regular(_LINE_BREAKS), Regular(GAP, gives_way=True)] * format.is_plain
+            return Either([*ways, Series([*gap, opener, self._mark(answer, ANSWER), closer])])
+        free = self._free_text(is_first=True)
         reply = Series([opener, free, closer])
         if calls is None:
             return reply
         if format.text_after and not must_call:
-            call = self._mark(calls.fragment("", trims=True), CALL)
-            return Series([free, Loop(Series([call, free]), 0, None if many else 1)])
+            call = self._call(calls, "", trims=True)
+            return Series(
+                [free, Loop(Series([call, self._free_text(is_first=False)]), 0, None if many else 1)]
+            )
         # Where a call starts as a reply or the reasoning does, it must not be what lets that start fit.
         section = self._calls(calls, 0 if format.is_plain or must_call else _SURCHARGE)
         if must_call:
             return Series([self._gap, section])
-        if format.preamble == PLAIN:
+        if format.first_characters and self._is_marked:  # text can hold such a call, so prefer the call
+            return Either([Series([free, section]), free])
+        if format.preamble == PLAIN or format.first_characters:
             return Series([free, Loop(section, 0, 1)])
         ways = [Series([self._gap, section]), reply]
         if format.preamble is None:
             return Either(ways)
         opener, closer = map(_text, format.preamble.split(PLAIN))
         # The turn may end within a preamble, or the budget would have to start a call after it.
-        return Either([*ways, Series([opener, free, Loop(Series([closer, Either(ways)]), 0, 1)])])
+        return Either(
+            [*ways, Series([opener, free, Loop(Series([closer, more_reasoning, Either(ways)]), 0, 1)])]
+        )
 
-    def _free_text(self) -> Expression:
-        language = avoiding(self._format.stops)
-        if starts := self._format.first_characters:
-            like_a_call = concat([repeat(_BLANK), chars(CharSet.of(starts)), ANYTHING])
-            language = intersect([language, complement(like_a_call)])
-        return self._mark(Regular(language), TEXT)
-
-    def _calls(self, calls: CallRules, surcharge: float = 0) -> Expression:
+    def _free_text(self, *, is_first: bool) -> Expression:
         format = self._format
-        parts = [self._mark(calls.fragment(format.open, trims=format.is_plain, surcharge=surcharge), CALL)]
+        opener, closer, _ = format.reasoning_markers
+        if not format.is_plain:
+            ends = [first_tag(each.split(PLAIN)[1]) for each in (format.text, format.preamble) if each]
+            return self._mark(Regular(avoiding(filter(None, [*ends, closer]))), TEXT)
+        language, starts = avoiding(format.triggers), chars(CharSet.of(format.first_characters))
+        barred = [starts, *[literal(opener)] * bool(opener)] * is_first
+        ways: list[Expression] = [Regular(_not_starting(language, concat([_BLANKS, union(barred)])))]
+        if format.first_characters and is_first:
+            # Only this way depends on the tools' names, and few tokens enter it.
+            like_a_call = intersect([language, concat([starts, ANYTHING])])
+            heads = self._allowed.heads
+            ways.append(Series([Regular(_BLANKS), Regular(_not_starting(like_a_call, heads))]))
+        mentions = [_quoted(marker, quote) for marker in format.triggers for quote in "`\"'"]
+        more = Loop(Series([Either(mentions), Regular(language)]), 0, None) if mentions else NOTHING
+        return self._mark(Series([Either(ways), more]), TEXT)
+
+    def _call(self, calls: CallRules, lead: str, *, trims: bool, surcharge: float = 0) -> Expression:
+        if self._is_marked:
+            return Marked(calls.marked(lead, trims=trims), CALL)
+        return calls.fragment(lead, trims=trims, surcharge=surcharge)
+
+    def _calls(self, calls: CallRules, surcharge: float) -> Expression:
+        format = self._format
+        parts = [self._call(calls, format.open, trims=format.is_plain, surcharge=surcharge)]
         if self._allowed.many:
             # Whitespace after a call must not commit the model to another.
             is_loose = format.is_plain and not format.close and not format.separator.strip()
-            call = self._mark(calls.fragment("" if is_loose else format.separator, trims=is_loose), CALL)
-            parts.append(Loop(Series([_GAP, call]) if is_loose else call, 0, None))
+            call = self._call(calls, "" if is_loose else format.separator, trims=is_loose)
+            parts.append(Loop(Series([self._gap, call]) if is_loose else call, 0, None))
         return Series([*parts, _text(format.close), Loop(_text(format.optional_close), 0, 1), self._gap])
 
 
@@ -157,35 +166,11 @@ def _text(text: str) -> Expression:
     return fixed(text) if text else NOTHING
 
 
-def settled(format: ToolFormat, text: str, is_answer: bool) -> Turn:
-    """The reasoning and the content that the start of a turn is sure to have, as far as its first call."""
-    opener, closer, rest = reasoning_markers(format)
-    reasoning, state = None, format.reasoning_state if format.reasoning else "closed"
-    if state == "optional" and opener.startswith(text.lstrip(BLANKS)):
-        return Turn()
-    if state == "open" or (state == "optional" and text.lstrip(BLANKS).startswith(opener)):
-        inside = text if state == "open" else text.partition(opener)[2]
-        found = re.search(f"(?<!{_OPENING_QUOTE}){re.escape(closer)}", inside)
-        if found is None:
-            return Turn(_without_half([closer], inside).strip(BLANKS))
-        reasoning, text = inside[: found.start()], inside[found.end() :]
-        text = text[len(rest) :].lstrip(BLANKS if format.is_plain else "")
-    reasoning = (reasoning or "").strip(BLANKS)
-    if not format.is_plain:
-        headers = [pattern.split(PLAIN)[0] for pattern in (format.text, format.preamble) if pattern]
-        text = next((text[len(header) :] for header in headers if text.startswith(header)), "")
-    elif text.lstrip(BLANKS).startswith(tuple(format.first_characters)):
-        text = ""
-    return Turn(reasoning, _up_to(format.stops, text.lstrip(BLANKS if is_answer else "\n")).rstrip(BLANKS))
+def _not_starting(language: Language, start: Language) -> Language:
+    return intersect([language, complement(concat([start, ANYTHING]))])
 
 
-def _up_to(markers: list[str], text: str) -> str:
-    """The text in front of the first marker, or of what may yet become one."""
-    for marker in markers:
-        text = text.partition(marker)[0]
-    return _without_half(markers, text)
-
-
-def _without_half(markers: list[str], text: str) -> str:
-    begun = [size for marker in markers for size in range(1, len(marker)) if text.endswith(marker[:size])]
-    return text[: len(text) - max(begun, default=0)]
+def _quoted(marker: str, quote: str) -> Expression:
+    """A marker that text only mentions, as in `<tool_call>` or `<function=name>`."""
+    rest = [] if TAG.fullmatch(marker) else [_REST_OF_TAG]
+    return Series([Regular(literal(quote)), fixed(marker), Regular(concat([*rest, literal(quote)]))])

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks.walks import bytes_and
 from nobody_sampler import ConfigError, JsonSchema, ToolCalls, ToolFormat
 
 from .models import encoded, vocabulary_for, wanting
@@ -86,6 +87,12 @@ def test_a_call_that_cannot_end_does_not_begin(family):
     text, chain, _ = wanting(wanted, calls, vocabulary_for(family), 60)
     assert text.startswith("Sure.")
     assert calls.parse(text).tool_calls == []
+    assert "/tool_calls/0" in chain.altered
+
+
+def test_a_call_that_is_dropped_inside_its_marker_is_listed():
+    calls, vocabulary = ToolCalls(TOOLS, "hermes"), bytes_and()
+    _, chain, _ = wanting(written("hermes", ("f", {"n": 1})), calls, vocabulary, 40)
     assert "/tool_calls/0" in chain.altered
 
 

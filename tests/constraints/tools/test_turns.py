@@ -1,13 +1,16 @@
 """What may stand where in a turn, and how it is parsed."""
 
+import copy
 import pickle
 from dataclasses import replace
+from datetime import date
 
 import pytest
 from pydantic import BaseModel
 
 from benchmarks.oracle import validator_for
 from nobody_sampler import (
+    Choice,
     ConstraintError,
     JsonSchema,
     SamplerConfig,
@@ -16,8 +19,9 @@ from nobody_sampler import (
     UnsupportedError,
     build_sampler,
 )
+from nobody_sampler.constraints import Turn
 
-from .models import at_random, vocabulary_for
+from .models import at_random, vocabulary_for, wanting
 from .writers import WRITERS, pairs, written
 
 SCHEMA = {
@@ -56,8 +60,9 @@ def test_whatever_is_generated_parses_and_streams(family):
         turn = calls.parse(text, chain.altered)
         assert all(validator.is_valid(call.arguments) for call in turn.tool_calls if call.name == "f"), text
         assert turn.tool_calls or choice == "auto"
+        stream = calls.stream()
         for size in range(len(text) + 1):
-            start = calls.parse_start(text[:size])
+            start = stream.so_far(text[:size])
             assert turn.reasoning.startswith(start.reasoning), (text, size)
             assert turn.content.startswith(start.content), (text, size)
 
@@ -66,6 +71,110 @@ def test_text_may_stand_around_the_calls():
     first, second = written("hermes", F), written("hermes", G)
     turn = ToolCalls(TOOLS, "hermes").parse(f"<think>\nHm.\n</think>\n\nFirst:\n{first}\nThen:{second}\n")
     assert (turn.reasoning, turn.content, pairs(turn)) == ("Hm.", "First:\nThen:", [F, G])
+
+
+def test_an_answer_keeps_its_indentation_and_may_mention_any_marker():
+    for family, answer in (
+        ("hermes", "    x = 1\n    y = 2"),
+        ("hermes", "Strip `<think>` and <think>, and look for `<tool_call>` or '<tool_call>'."),
+        ("qwen_xml", "Each has a `<function=name>` inside."),
+    ):
+        turn = ToolCalls(TOOLS, family).parse("<think>\nHm.\n</think>\n\n" + answer)
+        assert (turn.reasoning, turn.content, turn.tool_calls) == ("Hm.", answer, [])
+
+
+@pytest.mark.parametrize(
+    ("family", "answer"),
+    [
+        ("llama3", '{"colour": "red"}'),
+        ("llama3", '{"name": "Alice", "age": 3}'),
+        ("llama3", '{\n  "name": "f",\n  "kind": "a tool"\n}'),
+        ("pythonic", "[1, 2, 3]"),
+        ("pythonic", "[f is fine] and [g](http://localhost)"),
+        ("pythonic", "[len(x) for x in xs]"),
+    ],
+)
+def test_text_may_start_as_a_call_without_a_marker_does(family, answer):
+    for choice in ("auto", "none"):
+        calls = ToolCalls(TOOLS, family, choice=choice)
+        text, chain, _ = wanting(answer, calls, vocabulary_for(family), 200)
+        assert (calls.parse(text), chain.altered) == (Turn(content=answer), [])
+
+
+@pytest.mark.parametrize(
+    ("family", "text", "content"),
+    [
+        ("llama3", '{\n  "name":"f",\n  "parameters":{"n": 1}\n}', ""),
+        ("llama3", '{"type": "function", "name": "f", "parameters": {"n": 1}}', ""),
+        ("llama3", "I will look.\n" + written("llama3", F), "I will look."),
+        ("pythonic", "I will look. " + written("pythonic", F), "I will look."),
+        ("qwen_xml", "Wait.\n\n" + written("qwen_xml", F).removeprefix("<tool_call>\n"), "Wait."),
+        ("minimax", "Wait." + written("minimax", F).partition("<minimax:tool_call>")[2], "Wait."),
+    ],
+)
+def test_a_call_that_is_written_loosely_is_no_text(family, text, content):
+    turn = ToolCalls(TOOLS, family).parse(text)
+    assert (turn.content, pairs(turn)) == (content, [F])
+
+
+@pytest.mark.parametrize("family", ["hermes", "qwen_xml", "kimi"])
+def test_a_call_closes_the_reasoning_if_the_turn_ends_with_it(family):
+    calls, call = ToolCalls(TOOLS, family), written(family, F)
+    text, _, _ = wanting(f"<think>Now.\n{call}", calls, vocabulary_for(family), 400)
+    assert (calls.parse(text).reasoning, pairs(calls.parse(text))) == ("Now.", [F])
+    assert calls.stream().count_calls(text) is None  # if it is cut off here, that may have been a draft
+    assert not calls.matches(f"<think>Now.\n{call} Or not.")
+
+
+def test_reasoning_that_is_a_message_may_come_again():
+    format = ToolFormat.named("harmony")
+    one, two, word = (
+        pattern.replace("{text}", text)
+        for pattern, text in (
+            (format.reasoning, 'With ", "'),
+            (format.reasoning, "Two."),
+            (format.preamble, "Wait."),
+        )
+    )
+    calls = ToolCalls(TOOLS, format)
+    assert calls.parse(one + two + format.text.replace("{text}", "Hi")) == Turn('With ", "\nTwo.', "Hi")
+    turn = calls.parse(one + word + two + written("harmony", F))
+    assert (turn.content, pairs(turn)) == ("Wait.", [F])
+
+
+@pytest.mark.parametrize("thought", ['Join with ", "', "Use ' ' or ', '", 'sep="a" + " "'])
+def test_a_closing_quote_does_not_hide_the_end_of_the_reasoning(thought):
+    assert ToolCalls(TOOLS, "hermes").parse(f"<think>{thought}</think>Done.") == Turn(thought, "Done.")
+
+
+def test_a_marker_of_several_special_tokens_ends_the_free_part():
+    marker, vocabulary = "<|channel|>final<|message|>", vocabulary_for("harmony")
+    wanted = f"<|channel|>analysis<|message|>Easy.<|end|><|start|>assistant{marker}4"
+    text, chain, _ = wanting(wanted, JsonSchema({"type": "integer"}, after=marker), vocabulary, 200)
+    assert (text, chain.finish_reason) == (wanted, "stop") and chain.text.endswith(marker + "4")
+
+
+def test_a_stream_adds_up_to_an_answer_that_starts_with_a_space():
+    calls, text = ToolCalls(TOOLS, "hermes", answer=Choice([" yes", " no"])), "<think>Hm</think>\n yes"
+    stream = calls.stream()
+    contents = [stream.so_far(text[:size]).content for size in range(len(text) + 1)]
+    assert all(map(" yes".startswith, contents)) and contents[-1] == calls.parse(text).content == " yes"
+
+
+def test_parsed_gives_typed_arguments():
+    def book(day: date) -> None: ...
+
+    calls = ToolCalls([book], "hermes").replace(choice="required")
+    (call,) = copy.deepcopy(calls.parse(written("hermes", ("book", {"day": "2025-03-03"}))).tool_calls)
+    assert (call.parsed(), call.arguments) == ({"day": date(2025, 3, 3)}, {"day": "2025-03-03"})
+
+
+@pytest.mark.parametrize("family", ["hermes", "kimi", "mistral_nemo"])
+def test_no_call_gets_an_id_that_is_taken(family):
+    calls, ids = ToolCalls(TOOLS, family), []
+    for _ in range(4):
+        ids += [call.id for call in calls.parse(written(family, F, F), taken=ids).tool_calls]
+    assert len(set(ids)) == 8
 
 
 def test_the_prompt_decides_whether_reasoning_may_or_must_come():

@@ -5,6 +5,6 @@ around those words, and `round_trip` checks the result on harder calls than it w
 shapes a real conversation so that the template can write it.
 """
 
-from .inference import format_of
+from .inference import format_of, reasoning_of
 
-__all__ = ["format_of"]
+__all__ = ["format_of", "reasoning_of"]

@@ -37,7 +37,11 @@ class Framing:
         self.reasoning = self._opener + PLAIN + self._closer if self._closer else None
         self.end_tokens: list[str] = []
         self.optional_close = ""
-        self._find_ends()
+        if samples.has_tools:
+            self._find_ends()
+        self._own_ends = self.end_tokens
+        # Solar ends each message with one tag, also the reasoning. That tag cannot end the turn.
+        self.end_tokens = [each for each in self._own_ends if each != EOS and each not in self._closer]
 
     def _find_reasoning(self, source: str) -> None:
         samples, prompt = self._samples, self._prompt
@@ -111,8 +115,9 @@ class Framing:
     def ended(self, turn: str) -> str:
         """All that the model would write of a turn, if the prompt were only the header."""
         text = self._opened(turn)
-        for end in (*self.end_tokens, EOS):
-            text = text.partition(end)[0]
+        for end in (*self._own_ends, EOS):
+            more = self._closer.partition(end)[2]  # with this after it, it only ends one message of the turn
+            text = re.split(re.escape(end) + f"(?!{re.escape(more)})" * bool(more), text)[0]
         return text
 
     def body(self, turn: str) -> str:

@@ -21,7 +21,7 @@ from ..markup import SLOT, TAG, common_end, common_start
 from .framing import Framing
 from .history import IDS, KEYS, NAMES, ONE_CALL, REPLY, TWO_CALLS, VALUES, Call
 from .round_trip import check
-from .samples import EOS, Samples, unsure
+from .samples import Samples, unsure
 from .sandbox import PLACE, RenderError, Template
 
 _NUMBER = re.compile(r"(?<![\w.])\d+(?!\w)")
@@ -45,6 +45,15 @@ def format_of(source: str, options: Mapping[str, Any], limits: Limits) -> ToolFo
             raise unsure(f"it fails on a turn ({error})") from None
 
 
+def reasoning_of(source: str, options: Mapping[str, Any], limits: Limits) -> ToolFormat | None:
+    """For a template whose calls are not known: a format with no call, if a pair of tags holds reasoning."""
+    with suppress(RenderError, ConstraintError), Work(limits, "max_compile_steps", PLACE):
+        framing = Framing(Samples(Template(source, limits), options, has_tools=False), source)
+        format = ToolFormat(call=(), reasoning=framing.reasoning, reasoning_state=framing.state)
+        return format if format.reasoning and not format.reasoning_markers[2] else None
+    return None
+
+
 class _Inference:
     def __init__(self, samples: Samples, framing: Framing) -> None:
         self._samples, self._framing = samples, framing
@@ -63,13 +72,10 @@ class _Inference:
             return harmony
         style, arguments = self._style()
         fields = style | self._calls(arguments, text == PLAIN) | self._ids()
-        ends = [token for token in framing.end_tokens if token != EOS]
         fields |= {"text": text, "reasoning": framing.reasoning, "reasoning_state": framing.state}
+        fields |= {"optional_close": framing.optional_close, "end_tokens": framing.end_tokens}
         try:
-            format = ToolFormat(
-                **fields, preamble=None, optional_close=framing.optional_close, end_tokens=ends
-            )
-            return self._with_text(format)
+            return self._with_text(ToolFormat(**fields, preamble=None))
         except (LimitError, UnsupportedError):
             raise
         except ConstraintError as error:

@@ -1,0 +1,125 @@
+"""What a turn says, from the spans of its grammar: when it is whole, and while it is being written.
+
+A stream shows what all the live readings agree on. After `Wait. <tool_`, one reading has only text, and
+another has the start of a call, so `Wait.` is shown. Each piece costs time for its own length only.
+"""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from nobody_sampler.limits import Limits
+
+from ..rules.expressions import Expression, Marked
+from ..rules.tracing import Span, Tracer
+from .definitions import typed_arguments
+from .format import ToolFormat
+from .markup import BLANKS
+from .turns import ANSWER, CALL, REASONING, TEXT
+
+_AFTER_REASONING = re.compile(f"[{BLANKS}]*\n| (?![{BLANKS}])")  # an indentation is the answer's own
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """One call.
+
+    Attributes:
+        id: the model's own if its format has one, or else nine letters and digits.
+        altered: the JSON Pointers, within `arguments`, of what was cut short, written or left out in the
+            model's place. It holds "" if that goes for the call as a whole.
+    """
+
+    name: str
+    arguments: dict[str, Any]
+    id: str
+    altered: list[str] = field(default_factory=list)
+    _tool: object = field(default=None, compare=False, repr=False, kw_only=True)
+
+    def parsed(self) -> dict[str, Any]:
+        """The arguments as the tool's annotations type and validate them: `book(**call.parsed())`."""
+        return typed_arguments(self._tool, copy.deepcopy(self.arguments))
+
+    def __deepcopy__(self, memo: object) -> ToolCall:
+        """The tool is not copied, as it may be an object with a state of its own."""
+        data = {name: copy.deepcopy(each) for name, each in vars(self).items() if name != "_tool"}
+        return ToolCall(**data, _tool=self._tool)
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What a model wrote, without the markup. A part that it did not write is empty."""
+
+    reasoning: str = ""
+    content: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+
+
+class Stretch(NamedTuple):
+    """Where some reasoning, some text, the answer or a call stands."""
+
+    label: object
+    start: int
+    end: int
+
+
+def stretches(spans: Sequence[Span]) -> list[Stretch]:
+    marked = ((span.part.label, span.start, span.end) for span in spans if isinstance(span.part, Marked))
+    return [Stretch(label, start, end) for label, start, end in marked if start < end]
+
+
+def said(format: ToolFormat, text: str, parts: Sequence[Stretch], *, is_whole: bool) -> Turn:
+    """The reasoning and the content. Of a turn that is not whole, as much of them as is sure to stay."""
+    closer = format.reasoning_markers[1]
+    thoughts = [text[start:end] for label, start, end in parts if label == REASONING]
+    endings = [closer] if is_whole else [closer[:size] for size in range(len(closer), 0, -1)]
+    thoughts = [each.removesuffix(next(filter(each.endswith, endings), "")) for each in thoughts]
+    pieces = [text[start:end] for label, start, end in parts if label in (TEXT, ANSWER)]
+    if pieces and all(label != ANSWER for label, _, _ in parts):
+        is_first = next(label for label, _, _ in parts if label != REASONING) == TEXT
+        lead = _AFTER_REASONING.match(pieces[0]) if thoughts and format.is_plain else None
+        first = pieces[0][lead.end() if lead else 0 :].lstrip("\n" if is_first else BLANKS)
+        is_all = is_whole and len(parts) == len(thoughts) + 1
+        pieces = [first if is_all else first.rstrip(BLANKS), *(each.strip(BLANKS) for each in pieces[1:])]
+    reasoning = "\n".join(filter(None, (each.strip(BLANKS) for each in thoughts)))
+    return Turn(reasoning, "\n".join(filter(None, pieces)))
+
+
+class TurnStream:
+    """Reads a turn as it grows. Each method takes all the text so far, which must start as the last did."""
+
+    def __init__(self, format: ToolFormat, marked: Expression, limits: Limits) -> None:
+        self._format, self._tracer = format, Tracer(marked, limits)
+        self._readings = self._tracer.start
+
+    def _each_reading(self, text: str) -> list[list[Stretch]]:
+        self._readings = self._tracer.after(self._readings, text)
+        return list(map(stretches, self._readings.spans()))
+
+    def agreed(self, text: str) -> list[Stretch]:
+        """The stretches that every reading has. The last may yet grow."""
+        found = []
+        for alike in zip(*self._each_reading(text), strict=False):
+            if len({(label, start) for label, start, _ in alike}) > 1:
+                break
+            found.append(min(alike, key=lambda each: each.end))
+            if len(set(alike)) > 1:
+                break
+        return found
+
+    def so_far(self, text: str) -> Turn:
+        """The reasoning and the content that the whole turn's are sure to start with."""
+        return said(self._format, text, self.agreed(text), is_whole=False)
+
+    def count_calls(self, text: str) -> int | None:
+        """How many whole calls the text has if it ends here. None if it may be ending inside one."""
+        counts = {sum(each.label == CALL for each in parts) for parts in self._each_reading(text)}
+        return (
+            None
+            if len(counts) > 1 or (any(counts) and not self._readings.accepted)
+            else max(counts, default=0)
+        )
