@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, cached_property, partial
@@ -16,7 +16,7 @@ from pydantic import Field
 from nobody_sampler.caches import PROCESS, Ceiling, intern
 from nobody_sampler.checks import Model, Text
 from nobody_sampler.constraints.compiled import CompiledConstraint
-from nobody_sampler.constraints.parts import Part, listed, touched
+from nobody_sampler.constraints.parts import Part
 from nobody_sampler.constraints.rules.expressions import Embedded, Expression, Marked, Regular, Rule, Series
 from nobody_sampler.constraints.rules.nodes import Layout
 from nobody_sampler.constraints.rules.tracing import Span, spans
@@ -25,7 +25,6 @@ from nobody_sampler.errors import ConfigError, ConstraintError, UnsupportedError
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.masking.automata import UntilMarker
 from nobody_sampler.masking.languages import CharSet, chars, repeat
-from nobody_sampler.masking.matching import Decision
 from nobody_sampler.masking.parsing import Fragment, Mismatch, TextReader
 from nobody_sampler.vocabulary import Vocabulary
 from nobody_sampler.work import Work, spend
@@ -81,11 +80,9 @@ class Constraint(ABC):
     def __init_subclass__(cls) -> None:
         KINDS.setdefault(getattr(cls, "kind", ""), cls)
 
-    def __init__(
-        self, settings: Settings | None = None, limits: Limits = DEFAULT_LIMITS, after: str | None = None
-    ) -> None:
+    def __init__(self, settings: Settings, limits: Limits) -> None:
         """A subclass sets its own attributes first: this builds the grammar and then freezes the object."""
-        self._settings = settings = settings or Settings(after=after)
+        self._settings = settings
         self.after, self.limits = settings.after, limits
         self._fragments = None if self._builds_late else self._built()
 
@@ -272,7 +269,7 @@ class Constraint(ABC):
     @property
     def has_values(self) -> bool:
         """True if it is or holds a JSON schema or tools, so that its parts may be values."""
-        return self.kind == "tool_calls" or any(schema is not None for _, schema in self._places())
+        return any(schema is not None for _, schema in self._places())
 
     def _places(self) -> list[tuple[str, Any]]:
         """Its outermost places, each with the `JsonSchema` that stands there or None. `*` is any index."""
@@ -295,10 +292,6 @@ class Constraint(ABC):
         """The text behind `after` as an expression in which the parts are `Marked`."""
         return Marked(self._answer, Embedded(self))
 
-    @cached_property
-    def _traced(self) -> Expression:
-        return self._trace()
-
     def _trace_whole(self) -> Expression:
         if self.after is None:
             return self._trace()
@@ -310,10 +303,6 @@ class Constraint(ABC):
             self._check_match(answer)
         assert found is not None
         return found
-
-    def _altered(self, answer: str, decisions: Sequence[Decision]) -> list[str]:
-        """Name the values of a whole answer in which the budget made these decisions, one or more."""
-        return listed(touched(self._part(answer, 0, len(answer)), decisions))
 
     def compile(self, vocabulary: Vocabulary) -> CompiledConstraint:
         """Bind it to a vocabulary. Doing so again is free, and shares the masks found so far."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
-from nobody_sampler.constraints.parts import is_covered
+from nobody_sampler.constraints.parts import Part, is_covered, listed, touched
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.limits import Limits
 from nobody_sampler.masking.matching import Budget, Decision, Matcher, Router
@@ -21,9 +21,7 @@ class Compilable(Protocol):
     @property
     def _fragment(self) -> Fragment: ...
 
-    def _answer_in(self, text: str) -> str: ...
-
-    def _altered(self, answer: str, decisions: Sequence[Decision]) -> list[str]: ...
+    def parts(self, text: str) -> Part: ...
 
 
 class CompiledConstraint:
@@ -69,7 +67,5 @@ def altered_values(
     constraint: Compilable, text: str, decisions: Sequence[Decision], allowed: Sequence[str] = ()
 ) -> list[str]:
     """What `SamplerChain.altered` lists for a whole text, without the values inside the `allowed` places."""
-    start = len(text) - len(constraint._answer_in(text))
-    inside = [each._replace(offset=each.offset - start) for each in decisions if each.offset >= start]
-    found = constraint._altered(text[start:], inside) if inside else []
-    return [pointer for pointer in found if not is_covered(pointer, allowed)]
+    parts = touched(constraint.parts(text), decisions) if decisions else []
+    return listed(part for part in parts if not any(is_covered(each, allowed) for each in part.pointers()))

@@ -22,7 +22,7 @@ from .json_schema.values.shapes import Schema, Values
 from .parts import CONTAINERS, Part
 
 _INDEX = re.compile(r"0|[1-9][0-9]{0,17}")
-_MOST_SHOWN, _MOST_LEFT_OUT, _MOST_TRIED = 12, 3, 200
+_MOST_SHOWN, _MOST_LEFT_OUT, _MOST_TRIED = 12, 4, 200
 
 
 class _Fixed(NamedTuple):

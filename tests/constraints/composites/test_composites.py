@@ -32,6 +32,7 @@ from nobody_sampler import (
     build_sampler,
     structural_tag,
 )
+from nobody_sampler.constraints.compiled import altered_values
 from nobody_sampler.masking.masks import Splitter
 from nobody_sampler.masking.matching import Decision
 from tests.config.generated import preset_schema
@@ -274,7 +275,7 @@ def test_a_decision_names_the_parts_that_it_bears_on(constraint, text, expected)
     """Each | stands before a character that the budget chose."""
     offsets = [at - count for count, at in enumerate(at for at, char in enumerate(text) if char == "|")]
     decisions = [Decision(offset, b"", None) for offset in offsets]
-    assert constraint._altered(text.replace("|", ""), decisions) == expected
+    assert altered_values(constraint, text.replace("|", ""), decisions) == expected
 
 
 def test_warnings_are_those_of_the_parts():

@@ -5,9 +5,23 @@ from __future__ import annotations
 import pytest
 from pydantic import BaseModel
 
-from nobody_sampler import ConfigError, FreeText, Grammar, JsonSchema, Named, Regex, Repeat, structural_tag
+from nobody_sampler import (
+    ConfigError,
+    FreeText,
+    Grammar,
+    JsonSchema,
+    Named,
+    Regex,
+    Repeat,
+    ToolCalls,
+    structural_tag,
+)
+from nobody_sampler.caches import Cache
+from nobody_sampler.constraints.compiled import altered_values
 from nobody_sampler.constraints.parts import is_covered
 from nobody_sampler.constraints.places import check_places
+from nobody_sampler.masking.matching import Decision
+from nobody_sampler.masking.parsing import END, Parser
 
 
 class Item(BaseModel):
@@ -28,6 +42,7 @@ OPEN = JsonSchema({"properties": {"summary": {"type": "string"}, "a/b": {}, "nev
 EITHER = JsonSchema({"anyOf": [{"type": "object", "properties": {key: {"type": "string"}}} for key in "ab"]})
 REPORT = Named("prose", FreeText(["{"])) + Repeat(Named("order", ORDER))
 TAG = structural_tag({"type": "json_schema", "json_schema": ORDER.schema})
+TOOLS = ToolCalls([Order], "hermes", answer=JsonSchema(Item))
 COMMAND = Grammar('start: "PUT " %json {"type": "object", "properties": {"note": {"type": "string"}}}')
 
 
@@ -41,6 +56,7 @@ COMMAND = Grammar('start: "PUT " %json {"type": "object", "properties": {"note":
         (JsonSchema(Order, after="</think>") + "!", ["/summary"]),
         (REPORT, ["", "prose", "order", "order/items/*/note", "*"]),
         (TAG, ["/summary"]),
+        (TOOLS, ["/content/note", "/tool_calls", "/tool_calls/0/arguments/items/*/note"]),
         (COMMAND, ["/note"]),
         (Regex("a+"), [""]),
     ],
@@ -69,6 +85,7 @@ def test_places_that_a_text_can_have(constraint, places):
         (REPORT, "proze", "Did you mean 'prose'?"),
         (REPORT, "/prose", "Did you mean 'prose'?"),
         (REPORT, "/summary", "Did you mean 'order/summary'?"),
+        (TOOLS, "/summary", "Did you mean '/tool_calls/*/arguments/summary'?"),
         (Regex("a+"), "/a", "It has: ''."),
     ],
 )
@@ -90,3 +107,21 @@ def test_any_other_is_refused_with_the_nearest(constraint, place, remedy):
 )
 def test_a_place_covers_what_is_inside_it(place, inside, outside):
     assert [pointer for pointer in inside + outside if is_covered(pointer, [place])] == inside
+
+
+@pytest.mark.parametrize(
+    ("allowed", "left"),
+    [
+        ([], ["all", "prose", "item"]),
+        (["all"], []),
+        (["prose", "item/note"], []),
+        (["prose", "item/kit"], ["all", "item"]),
+        (["item", ""], ["all", "prose"]),
+    ],
+)
+def test_a_place_may_be_finer_than_the_names_that_altered_lists(allowed, left):
+    report = Named("all", Named("prose", FreeText(["{"])) + Named("item", JsonSchema(Item)))
+    text = 'So {"note": "cut"}'
+    state = Parser(Cache()).start(END)
+    decisions = [Decision(offset, b"x", state) for offset in (1, text.index('"}'))]
+    assert altered_values(report, text, decisions, allowed) == left

@@ -18,6 +18,7 @@ from nobody_sampler import (
     UnsupportedError,
     Vocabulary,
 )
+from nobody_sampler.constraints.compiled import altered_values
 from nobody_sampler.masking.matching import Decision
 from tests.constraints.brute_force import all_texts, check_masks, mutated, straddling_vocabulary
 
@@ -132,9 +133,9 @@ def test_captures():
 
 def test_a_decision_names_the_captures_that_it_bears_on():
     grammar = Grammar('start: a ";" b /!?/\na[capture]: /[0-9]+/\nb[capture]: /[a-z]+/')
-    altered = [grammar._altered("12;ab", [Decision(offset, b"", None)]) for offset in (2, 4, 5)]
+    altered = [altered_values(grammar, "12;ab", [Decision(offset, b"", None)]) for offset in (2, 4, 5)]
     assert altered == [["a"], ["b"], ["b", ""]]
-    assert Grammar('start: "a"+')._altered("a", [Decision(1, b"", None)]) == [""]
+    assert altered_values(Grammar('start: "a"+'), "a", [Decision(1, b"", None)]) == [""]
 
 
 @pytest.mark.parametrize(
