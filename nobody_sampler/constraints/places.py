@@ -6,6 +6,7 @@ forms are read, so `$ref`, `anyOf` and recursion need no code here.
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 from nobody_sampler.checks import nearest_name, shown
 from nobody_sampler.errors import ConfigError
-from nobody_sampler.work import Work, spend
+from nobody_sampler.work import spend
 
 from .base import Constraint, compiling
 from .json_schema import JsonSchema
@@ -22,6 +23,8 @@ from .json_schema.values.shapes import Schema, Values
 from .parts import CONTAINERS, Part
 
 _INDEX = re.compile(r"0|[1-9][0-9]{0,17}")
+_ANNOTATIONS = ("title", "description", "default", "examples", "$defs")
+_LONGEST_SCHEMA = 200
 _MOST_SHOWN, _MOST_LEFT_OUT, _MOST_TRIED = 12, 4, 200
 
 
@@ -40,7 +43,7 @@ class _InSchema(NamedTuple):
 
     def values(self) -> Values:
         builder, _ = self.owner._meaning
-        with builder.solver.lock:
+        with compiling(self.owner.limits, self.owner.kind), builder.solver.lock:
             return builder.algebra.normal_form(self.schema)
 
 
@@ -51,7 +54,7 @@ def check_places(constraint: Constraint, places: Iterable[str]) -> None:
     """Raise a `ConfigError`, which suggests the nearest, for a place that no text of the constraint has."""
     starts: list[_Stop] = [_Fixed(tuple(place.split("/")), schema) for place, schema in constraint._places()]
     for index, place in enumerate(places):
-        with Work(constraint.limits, "max_compile_steps", "may_shorten"):
+        with compiling(constraint.limits, "may_shorten"):
             stops, taken = _followed(starts, place.split("/"))
             if len(taken) > place.count("/"):
                 continue
@@ -163,20 +166,36 @@ def _members(values: Values, step: str, kinds: Collection[str]) -> Iterator[list
 
 def root_values(constraint: JsonSchema) -> Values:
     """The normal form of the whole schema."""
-    with compiling(constraint.limits, constraint.kind):
-        return _InSchema(constraint, constraint._meaning[1].root).values()
+    return _InSchema(constraint, constraint._meaning[1].root).values()
+
+
+def _schemas_at(part: Part) -> list[_InSchema]:
+    """The schemas, of which a value must meet one. Its siblings are not looked at."""
+    path = part.path()
+    top = max(index for index, each in enumerate(path) if each.owner is not None)
+    stops: list[_Stop] = [_InSchema(path[top].owner, path[top].owner._meaning[1].root)]
+    with compiling(path[top].owner.limits, "text"):
+        for outer, inner in pairwise(path[top:]):
+            stops = _after(stops, inner.step[1:], [outer.kind])
+    return [stop for stop in stops if isinstance(stop, _InSchema)]
 
 
 def is_listed(part: Part) -> bool:
     """True if the schema allows only listed values of this scalar's kind at its place, as an `enum` does."""
-    path = part.path()
-    top = max(index for index, each in enumerate(path) if each.owner is not None)
-    owner = path[top].owner
-    stops: list[_Stop] = [_InSchema(owner, owner._meaning[1].root)]
-    with Work(owner.limits, "max_compile_steps", "text"):
-        for outer, each in pairwise(path[top:]):
-            stops = _after(stops, each.step[1:], [outer.kind])
-        options = [stop.values() for stop in stops if isinstance(stop, _InSchema)]
-    return bool(options) and not any(
-        each.numbers if part.kind == "number" else each.strings for each in options
-    )
+    options = [stop.values() for stop in _schemas_at(part)]
+    others = (each.numbers if part.kind == "number" else each.strings for each in options)
+    return bool(options) and not any(others)
+
+
+def schema_at(part: Part) -> str:
+    """A value's schema for a message, such as `{"type":"integer","maximum":90}`; "" if it has several."""
+    sites = [stop.owner._meaning[1].sites.get(stop.schema) for stop in _schemas_at(part)]
+    if len(sites) != 1 or (site := sites[0]) is None:
+        return ""
+    keywords = dict(site.written)
+    if "$ref" in keywords and (target := site.document.sites.get(site.referred("$ref"))):
+        del keywords["$ref"]
+        keywords = target.written | keywords
+    keywords = {word: value for word, value in keywords.items() if word not in _ANNOTATIONS}
+    text = json.dumps(keywords, ensure_ascii=False, separators=(",", ":"))
+    return text if len(text) <= _LONGEST_SCHEMA else text[: _LONGEST_SCHEMA - 3] + "..."

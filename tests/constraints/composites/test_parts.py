@@ -19,7 +19,7 @@ from nobody_sampler import (
     structural_tag,
 )
 from nobody_sampler.constraints.parts import byte_offsets
-from nobody_sampler.constraints.places import is_listed
+from nobody_sampler.constraints.places import is_listed, schema_at
 from tests.constraints.composites.test_altered import followed
 
 INNER = {"type": "object", "properties": {"s": {"type": "string"}}, "required": ["s"]}
@@ -94,6 +94,7 @@ def test_a_listed_value_is_known_behind_references():
     }
     (array,) = ("=" + JsonSchema(schema)).parts('=[1,"big",2]').inner
     assert list(map(is_listed, array.inner)) == [True, False, False]
+    assert list(map(schema_at, array.inner[1:])) == [json.dumps(size).replace(" ", ""), '{"type":"integer"}']
 
 
 @pytest.mark.parametrize("most", [600, 300])
