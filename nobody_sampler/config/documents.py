@@ -149,7 +149,7 @@ def _scalar_event(value: object) -> yaml.ScalarEvent:
         elif isinstance(value, float) and "." not in text:
             text = text.replace("e", ".0e")  # for readers of YAML 1.1
         return yaml.ScalarEvent(None, None, (True, False), text)
-    old_tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, value, (True, False))  # type: ignore[no-untyped-call]
+    old_tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, value, (True, False))
     is_plain = value not in WORDS and not NUMBER.fullmatch(value) and old_tag.endswith(":str")
     style = None if value.isprintable() else '"'
     if "\n" in value.strip() and value.replace("\n", "").isprintable():
