@@ -107,13 +107,6 @@ def test_custom_grammar(chat_with, grammar):
     assert '"' not in text
 
 
-def test_the_older_grammar_method_is_deprecated():
-    with pytest.deprecated_call():
-        assert SamplerPresets.grammar(GBNF) == SamplerPresets.constrain_with_grammar(GBNF)
-    with pytest.deprecated_call():
-        assert build_sampler().grammar(GBNF).build() == build_sampler().constrain_with_grammar(GBNF).build()
-
-
 def test_the_builder(chat_with):
     sampler = build_sampler().top_k(40).temperature(0.8).min_p(0.05).dist()
     assert [step.name for step in sampler.steps] == ["top_k", "temperature", "min_p"]

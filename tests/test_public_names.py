@@ -1,27 +1,36 @@
-"""What the package exports is kept for good, so a change to this list must be meant."""
+"""Whatever is exported is in the manual, and importing it is cheap."""
 
+import importlib
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import nobody_sampler
 
-RELEASED = """
-Chat Choice CompiledConstraint ConfigError Constraint ConstraintError ContextFullError Grammar JsonSchema
-LimitError Limits LlamaCppParams LogitsError LogitsProcessor Matcher ProcessorPriority Regex
-RepetitionPenaltyProcessor Reply SamplerBuilder SamplerChain SamplerConfig SamplerError SamplerPresets
-SamplingContext SamplingParams TokenRejectedError UnsupportedError Vocabulary build_sampler steps
-"""
-ADDED = """
-AnyOf Concat FreeText Named Repeat Token structural_tag BudgetWarning register_step sample_batch
-ToolCall ToolCalls ToolFormat
-"""
+MANUAL = "".join(page.read_text() for page in (Path(__file__).parents[1] / "docs").glob("*.md"))
+MODULES = [
+    "",
+    ".steps",
+    ".formats",
+    ".runtimes",
+    ".runtimes.transformers",
+    ".runtimes.llama_cpp",
+    ".runtimes.mlx",
+]
 
 
-def test_the_exports_are_the_released_names_and_each_resolves():
-    assert dir(nobody_sampler) == sorted(RELEASED.split() + ADDED.split())
-    assert all(getattr(nobody_sampler, name).__name__.endswith(name) for name in nobody_sampler.__all__)
+@pytest.mark.parametrize("path", MODULES)
+def test_each_export_resolves_and_is_in_the_manual(path):
+    module = importlib.import_module(f"nobody_sampler{path}")
+    assert all(getattr(module, name) is not None for name in module.__all__)
+    assert [name for name in module.__all__ if not re.search(rf"\b{name}\b", MANUAL)] == []
+
+
+def test_nothing_else_is_exported():
+    assert dir(nobody_sampler) == sorted(nobody_sampler.__all__)
     assert not hasattr(nobody_sampler, "Masker")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, Self, TypeVar
@@ -142,11 +141,6 @@ class BuilderMethods(Generic[_Config]):
     def constrain_with_grammar(self, grammar: str, **options: Any) -> Self:
         """Allow only texts of a Lark or GBNF grammar. The options are those of `Grammar`."""
         return self.constrain(Grammar(grammar, **options))
-
-    def grammar(self, grammar: str, **options: Any) -> Self:
-        """Deprecated: use `constrain_with_grammar`."""
-        warnings.warn("grammar is deprecated: use constrain_with_grammar.", DeprecationWarning, stacklevel=2)
-        return self.constrain_with_grammar(grammar, **options)
 
     # Filters
 

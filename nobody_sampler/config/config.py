@@ -13,7 +13,6 @@ from pydantic import ConfigDict, Field, SkipValidation, model_serializer, model_
 
 from nobody_sampler.config.builder import BuilderMethods
 from nobody_sampler.config.documents import check_data, read_json, read_yaml, write_yaml
-from nobody_sampler.config.finished import Uncallable
 from nobody_sampler.config.lint import Finding, findings
 from nobody_sampler.config.preset_files import FORMAT_VERSION, PresetReader
 from nobody_sampler.constraints import Constraint
@@ -175,10 +174,6 @@ class SamplerConfig(ChainOptions):
     def to_yaml(self) -> str:
         """The preset as YAML text."""
         return write_yaml(self.to_dict())
-
-
-for _name in SamplerConfig.model_fields.keys() & vars(BuilderMethods).keys():
-    setattr(SamplerConfig, _name, Uncallable(_name))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from functools import cache
 from typing import Any
 
@@ -96,9 +95,3 @@ class SamplerPresets:
     def constrain_with_grammar(grammar: str, **options: Any) -> SamplerConfig:
         """The default, allowing only texts of a Lark or GBNF grammar."""
         return _bundled("default").to_builder().constrain_with_grammar(grammar, **options).build()
-
-    @staticmethod
-    def grammar(grammar: str, **options: Any) -> SamplerConfig:
-        """Deprecated: use `constrain_with_grammar`."""
-        warnings.warn("grammar is deprecated: use constrain_with_grammar.", DeprecationWarning, stacklevel=2)
-        return SamplerPresets.constrain_with_grammar(grammar, **options)

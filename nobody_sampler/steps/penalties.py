@@ -67,10 +67,6 @@ class Penalties(RepetitionStep):
     def start(self, environment: Environment) -> Runner:
         return _TokenCounts(self)
 
-    def penalised(self, logits: Floats, counts: Ids) -> Floats:
-        """The rule, for finite logits and each one's count, which may be 0."""
-        return self._penalised(logits, counts > 0, counts.astype(np.float64))
-
     @np.errstate(over="ignore")
     def _penalised(self, logits: Floats, seen: NDArray[np.bool_], counts: Floats) -> Floats:
         if self.penalty_repeat != 1:
@@ -153,19 +149,20 @@ class RepetitionPenaltyProcessor(RepetitionStep):
 
         def __init__(self, penalty: float) -> None: ...
 
-    def as_penalties(self) -> Penalties:
+    def _as_penalties(self) -> Penalties:
         """The same rule as the more general step."""
         return Penalties(penalty_repeat=self.penalty, penalty_last_n=-1, repeat_mode="per_occurrence")
 
     def start(self, environment: Environment) -> Runner:
-        return self.as_penalties().start(environment)
+        return self._as_penalties().start(environment)
 
     def process(self, ctx: SamplingContext) -> None:
         """Apply the rule to `ctx.logits`, for use from within another processor."""
         frequencies = ctx.token_frequencies
         ids = [token for token in frequencies if token < ctx.vocab_size and ctx.logits[token] > -np.inf]
         counts = np.array([frequencies[token] for token in ids], np.intp)
-        ctx.logits[ids] = self.as_penalties().penalised(ctx.logits[ids].astype(np.float64), counts)
+        logits = ctx.logits[ids].astype(np.float64)
+        ctx.logits[ids] = self._as_penalties()._penalised(logits, counts > 0, counts.astype(np.float64))
 
 
 class _NgramCounts(Tracker):

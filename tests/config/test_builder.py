@@ -10,7 +10,7 @@ import pytest
 
 from nobody_sampler import steps
 from nobody_sampler.config import SamplerBuilder, SamplerConfig, SamplerPresets, as_config, build_sampler
-from nobody_sampler.constraints import Grammar, Regex
+from nobody_sampler.constraints import Regex
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.steps.catalogue import SHIFT_STEPS, TERMINALS
 
@@ -140,14 +140,6 @@ def test_to_builder_goes_on_from_a_config():
     assert longer == config.replace(steps=[steps.TopK(3), steps.MinP()], terminal=steps.Dist())
 
 
-@pytest.mark.parametrize("owner", [build_sampler(), SamplerPresets])
-def test_grammar_is_deprecated(owner):
-    with pytest.warns(DeprecationWarning, match="constrain_with_grammar") as caught:
-        config = as_config(owner.grammar('root ::= "a"'))
-    assert config.constraint == Grammar('root ::= "a"')
-    assert caught[0].filename == __file__
-
-
 def test_an_empty_breaker_is_called_empty():
     with pytest.raises(ConfigError, match="must not be empty"):
         build_sampler().dry(seq_breakers=["a", ""])
@@ -175,9 +167,9 @@ def test_stop_takes_a_string_first():
     assert builder.stop([7, "a"], "b") == builder.stop(7).stop(strings=["a", "b"])
 
 
-def test_a_setting_after_the_terminal_says_what_is_wrong():
+def test_a_step_after_the_terminal_says_what_is_wrong():
     config = build_sampler().dist()
-    for call in (lambda: config.max_tokens(3), lambda: config.seed(3), lambda: config.stop_loops()):
+    for call in (lambda: config.top_k(3), lambda: config.greedy()):
         with pytest.raises(ConfigError, match="dist has finished this sampler"):
             call()
     assert config.max_tokens is None
