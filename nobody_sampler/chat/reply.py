@@ -1,11 +1,11 @@
-"""The generation loop: logits, a pick, a piece of text, until the chain says that the reply is over."""
+"""One answer of a chat: it gives a `Run` the model's logits, and shows what that has settled."""
 
 from __future__ import annotations
 
 import copy
 import json
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from nobody_sampler.chat.logprobs import TokenLogprob, token_logprob
@@ -15,12 +15,12 @@ from nobody_sampler.chat.partials import data_so_far
 from nobody_sampler.chat.passes import Passes
 from nobody_sampler.constraints import Constraint, JsonSchema, ToolCall, ToolCalls, Turn
 from nobody_sampler.errors import ConfigError, ConstraintError
-from nobody_sampler.runtimes.answers import describe_altered, warn
-from nobody_sampler.runtimes.following import without
+from nobody_sampler.runtimes.room import warn
 from nobody_sampler.runtimes.tools import answer_constraint, message_of
 from nobody_sampler.sampling import SamplerChain
-from nobody_sampler.sampling.chain import guesses_of
-from nobody_sampler.sampling.rewinding import Rewinder
+from nobody_sampler.sampling.answers import altered_at, describe_altered
+from nobody_sampler.sampling.drafting import Guess
+from nobody_sampler.sampling.run import Run
 
 
 class Reply:
@@ -52,12 +52,12 @@ class Reply:
         self._passes = passes
         self._calls = constraint if isinstance(constraint, ToolCalls) else None
         self._constraint = answer_constraint(constraint)
-        self._chain = chain
-        self._rewinder = Rewinder(chain)
-        self._picked: list[tuple[int, TokenLogprob | None]] = []  # the chain's tokens, settled or not
+        score = (
+            None if alternatives is None else partial(token_logprob, model.vocabulary, leading=alternatives)
+        )
+        self._run = Run(chain.setup, chain.now, model.suppressed, score)
         self._prompt = prompt
         self._bounded_by_context = bounded_by_context
-        self._alternatives = alternatives or 0
 
     @property
     def text(self) -> str:
@@ -84,17 +84,18 @@ class Reply:
     def _turn(self) -> Turn:
         if self._calls is not None and self.finish_reason in ("stop", "closed"):
             return self._whole_turn
-        text = self._rewinder.settled_text
+        run, text = self._run, self._run.settled_text
         if self._calls is not None:
             return self._calls.parse_start(text)
         # A stop string can no longer come, but the start of a banned phrase stays hidden.
-        is_all_settled = self.finish_reason and self._rewinder.settled == self._rewinder.generated
-        return Turn(content=self._chain.text if is_all_settled else text)
+        return Turn(
+            content=run.setup.text(run.now) if self.finish_reason and run.settled is run.now else text
+        )
 
     @cached_property
     def _whole_turn(self) -> Turn:
         assert self._calls is not None
-        return self._calls.parse(self._chain.text, self._chain.altered)
+        return self._calls.parse(self._run.settled_text, self.altered)
 
     def __iter__(self) -> Iterator[str]:
         """Yield the text from its start, in pieces that never split a character."""
@@ -121,7 +122,7 @@ class Reply:
         Reading it generates the rest of the reply, so an empty list means that all is the model's own.
         """
         self.completed()
-        return self._chain.altered
+        return altered_at(self._run.setup, self._run.now)
 
     def parsed(self, strict: bool = False) -> Any:
         """The completed answer, without any reasoning before it.
@@ -153,7 +154,8 @@ class Reply:
         if not altered:
             return
         more_room = "Shorten the conversation" if self.context_full else "Raise max_tokens"
-        cause, remedy = describe_altered(altered), f"{more_room} for more room, unless the model was looping."
+        cause = describe_altered(altered)
+        remedy = f"{more_room} for more room, unless the model was looping."
         if strict:
             raise ConstraintError(cause, place="parsed(strict=True)", remedy=remedy)
         warn(f"{cause} {remedy}")
@@ -189,35 +191,28 @@ class Reply:
         self.finish_reason = self.finish_reason or "length"
 
     def _advance(self) -> None:
-        """Go on by one token, or back to the start of a banned phrase."""
-        chain, model = self._chain, self._model
-        if chain.finish_reason is not None:  # an interrupt came just after the last token
-            self._publish()
-            return
-        del self._picked[(position := self._rewinder.generated) :]
-        tokens = self._prompt + [token for token, _ in self._picked]
-        logits = self._passes.next_logits(tokens, guesses_of(chain))
-        token = self._rewinder.sample(without(logits, model.suppressed(position)))
-        if token is None:
-            return
-        # The slow work comes first, so that an interrupted reply can go on.
-        scored = (
-            None
-            if self.logprobs is None
-            else token_logprob(model.vocabulary, logits, token, self._alternatives)
-        )
-        self._picked.append((token, scored))
-        chain.accept(token)
+        """Go on by one row of the model's logits."""
+        if not self._run.finished:  # or else an interrupt came just after the last token
+            self._run.advance(self._passes.next_logits(*self._request()))
+        self._publish()
+
+    def _request(self) -> tuple[list[int], Iterator[Guess]]:
+        """The tokens after which the logits are needed next, and guesses at those that follow."""
+        return self._prompt + self._run.tokens, self._run.guesses()
+
+    def _take(self, logits: Any) -> None:
+        """`_advance`, for a batch that has run the model itself."""
+        self._run.advance(logits)
         self._publish()
 
     def _publish(self) -> None:
         """Show the tokens that are now settled."""
-        for position in range(len(self.token_ids), self._rewinder.settled):
-            token, scored = self._picked[position]
-            if self.logprobs is not None and scored is not None:
-                self.logprobs[position:] = [scored._replace(steered=position in self._chain.steered)]
-            self.token_ids.append(token)
-        self.finish_reason = self._chain.finish_reason
+        for moment in self._run.settled.generated(len(self.token_ids)):
+            if self.logprobs is not None:
+                scored = self._run.scores[moment]._replace(steered=moment.steered is not None)
+                self.logprobs[moment.count - 1 :] = [scored]
+            self.token_ids.append(moment.token)
+        self.finish_reason = self._run.now.finish
         self.context_full = self._bounded_by_context and self.finish_reason in ("closed", "length")
 
 

@@ -20,7 +20,7 @@ from nobody_sampler.constraints.tools.definitions import openai_tools
 from nobody_sampler.errors import BudgetWarning, SamplerError
 from nobody_sampler.files import read_text
 from nobody_sampler.limits import DEFAULT_LIMITS
-from nobody_sampler.runtimes.answers import describe_altered
+from nobody_sampler.sampling.answers import describe_altered
 
 _DEFAULT_MAX_TOKENS = 512  # a small model that loops would otherwise fill its whole context
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from nobody_sampler.constraints.parts import Part, is_covered, listed, touched
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.limits import Limits
-from nobody_sampler.masking.matching import Budget, Decision, Matcher, Router
+from nobody_sampler.masking.matching import Budget, Decision, Guide, Matcher, Router
 from nobody_sampler.masking.parsing import Fragment
 from nobody_sampler.vocabulary import Vocabulary, checked_ids
 
@@ -57,10 +57,13 @@ class CompiledConstraint:
         The other arguments mean what they do in a sampler. Accept only tokens that `fits` allows, or else the
         `closing_token`, and the text keeps to them.
         """
+        return Matcher(self.guide(stop_ids, max_tokens, reserve_tokens, max_reasoning_tokens))
+
+    def guide(self, stop_ids: Iterable[int], *limits: int | None) -> Guide:
+        """What a matcher with these stop ids and limits runs on. A chain keeps its own positions."""
         stops = sorted(set(checked_ids(self.vocabulary, stop_ids, "stop_ids")) - set(self.vocabulary.eos_ids))
         router = self._router_with(tuple(stops)) if stops else self._router
-        limits = (max_tokens, reserve_tokens, max_reasoning_tokens)
-        return Matcher(router, None if limits == (None, None, None) else Budget(router, *limits))
+        return Guide(router, None if limits == (None, None, None) else Budget(router, *limits))
 
 
 def altered_values(

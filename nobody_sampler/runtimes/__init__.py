@@ -3,6 +3,6 @@
 Each is a module of its own, which imports its runtime only when it is used.
 """
 
-from nobody_sampler.runtimes.answers import Answer
+from nobody_sampler.sampling.answers import Answer
 
 __all__ = ["Answer"]

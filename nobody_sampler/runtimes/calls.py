@@ -1,4 +1,4 @@
-"""Find the runtime's own call, from inside the logits hook that it runs.
+"""Find the runtime's own call, from inside the logits hook that it runs. No other module reads the stack.
 
 A hook is shown tokens and logits. It is not told that a new call has begun, and a prompt that repeats the
 last output looks just like the next step. Nor is it told how many tokens the call allows, which it must know
@@ -10,29 +10,56 @@ Where no such frame is found, as in a loop of the user's own, the hook goes by t
 from __future__ import annotations
 
 import inspect
+import threading
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
-_IDENTITY = "<nobody_sampler call>"
+_NOTES = "<nobody_sampler call>"
+_thread = threading.local()
+
+Notes = WeakKeyDictionary[Any, Any]
 
 
 class Call(NamedTuple):
     """One call of a generate function.
 
     Attributes:
-        identity: the same object at each of its steps.
+        notes: where a hook keeps its state for this call, so that threads can share the hook.
         room: how many tokens it lets through. It is read at the call's first step.
     """
 
-    identity: object = None
+    notes: Notes
     room: int | None = None
 
 
-def running(module: str, functions: Collection[str]) -> Iterator[tuple[object, Mapping[str, Any]]]:
-    """The identity and the variables of each call of these functions that is under way, innermost first."""
+def running(module: str, functions: Collection[str]) -> Iterator[tuple[Notes, Mapping[str, Any]]]:
+    """The notes and the variables of each call of these functions that is under way, innermost first."""
     frame = inspect.currentframe()
     while frame is not None and (frame := frame.f_back) is not None:
         if frame.f_code.co_name in functions and frame.f_globals.get("__name__") == module:
             variables = frame.f_locals
             # A frame keeps an extra name for as long as it lives. Keeping the frame would keep its cache.
-            yield variables.setdefault(_IDENTITY, object()), variables
+            yield variables.setdefault(_NOTES, Notes()), variables
+
+
+def own_loop() -> Call:
+    """Stands for a call whose frame is not found. Each thread has one."""
+    return Call(vars(_thread).setdefault("notes", Notes()))
+
+
+def transformers_call(length: int) -> tuple[Call, Any]:
+    """The `generate` that is running on sequences of this length, and its settings if it is found."""
+    for notes, variables in running("transformers.generation.utils", ("generate",)):
+        settings: Any = variables.get("generation_config")
+        if getattr(settings, "max_length", None) is not None and not settings.is_assistant:
+            return Call(notes, settings.max_length - length), settings
+    return own_loop(), None
+
+
+def mlx_call() -> Call:
+    """The call of mlx-lm that is running."""
+    for notes, variables in running("mlx_lm.generate", ("generate_step", "speculative_generate_step")):
+        limit = variables.get("max_tokens", -1)
+        return Call(notes, limit if limit > 0 else None)
+    return own_loop()

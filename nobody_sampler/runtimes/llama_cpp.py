@@ -17,11 +17,13 @@ import numpy as np
 from nobody_sampler.config import SamplerLike, as_config
 from nobody_sampler.constraints import ToolCalls, Turn
 from nobody_sampler.errors import ConfigError
-from nobody_sampler.runtimes.answers import answer_of, within
-from nobody_sampler.runtimes.following import check_end_token, prompt_history, without
+from nobody_sampler.runtimes.following import check_end_token, started
 from nobody_sampler.runtimes.llama_cache import LlamaCache
+from nobody_sampler.runtimes.room import within
 from nobody_sampler.runtimes.tools import message_of, with_tools
 from nobody_sampler.runtimes.vocabularies import llama_vocabulary
+from nobody_sampler.sampling.answers import answer_at
+from nobody_sampler.sampling.run import Run
 
 __all__ = ["create_chat_completion", "create_completion"]
 
@@ -41,12 +43,10 @@ def create_completion(config: SamplerLike, llm: Any, prompt: str | list[int], **
 def create_chat_completion(config: SamplerLike, llm: Any, messages: list[Any], **options: Any) -> Any:
     """`llm.create_chat_completion(messages, **options)`, as `create_completion`.
 
-    With `tool_choice`, the `tools` are enforced in the model's own format, and the message has `tool_calls`.
+    The `tools` are enforced in the model's own format, and the message has `tool_calls`.
     """
     config = as_config(config)
-    if "tool_choice" in options or any(
-        isinstance(c, ToolCalls) for c in (config.constraint, options.get("tools"))
-    ):
+    if "tool_choice" in options or options.get("tools") or isinstance(config.constraint, ToolCalls):
         # A chat format other than the file's template would show the tools in another way, or not at all.
         is_templated = llm.chat_handler is None and llm.chat_format == "chat_template.default"
         template = llm.metadata.get("tokenizer.chat_template") if is_templated else None
@@ -84,8 +84,8 @@ class _Completion:
         # A completion continues its prompt, so a first token's space is part of the text.
         self._vocabulary = llama_vocabulary(llm, keep_leading_space=True)
         check_end_token(self._vocabulary)
-        self._chain = self._config.compile(self._vocabulary)  # a bad config fails here, before the model runs
-        self._has_run = False
+        chain = self._config.compile(self._vocabulary)  # a bad config fails here, before the model runs
+        self._run, self._has_run = Run(chain.setup, chain.now), False
 
     def run(self, create: Callable[[], Any]) -> Any:
         result = self._standing_in(create)
@@ -117,7 +117,7 @@ class _Completion:
             )
         (choice,) = result["choices"]
         if choice["finish_reason"] is not None:
-            answer = answer_of(self._chain, self._config)
+            answer = answer_at(self._run.setup, self._run.now)
             choice.update(finish_reason=answer.finish_reason, altered=answer.altered)
             if self._calls is not None:
                 self._add_calls(choice, message_of(self._turn(self._calls)))
@@ -134,15 +134,13 @@ class _Completion:
         choice["delta"] = {key: value for key, value in message.items() if key not in ("role", "content")}
 
     def _turn(self, calls: ToolCalls) -> Turn:
-        chain = self._chain
-        if chain.finish_reason in ("stop", "closed"):
-            return calls.parse(chain.text)
-        return calls.parse_start(chain.settled_text)
+        is_whole = self._run.now.finish in ("stop", "closed")
+        return (calls.parse if is_whole else calls.parse_start)(self._run.settled_text)
 
     def _text(self, is_last: bool) -> str:
         if self._calls is not None:
             return self._turn(self._calls).content
-        return self._chain.text if is_last else self._chain.settled_text
+        return self._run.setup.text(self._run.now) if is_last else self._run.settled_text
 
     def _create_completion(
         self, prompt: Any, *, stop: str | list[str] | None = None, echo: bool = False, **arguments: Any
@@ -157,7 +155,7 @@ class _Completion:
         result = type(self._llm).create_completion(self._llm, prompt, **arguments)
         if arguments.get("stream"):
             return self._with_our_text(result)
-        result["choices"][0]["text"] = (prompt if echo else "") + self._chain.text
+        result["choices"][0]["text"] = (prompt if echo else "") + self._run.setup.text(self._run.now)
         return result
 
     def _with_our_text(self, chunks: Iterator[Any]) -> Iterator[Any]:
@@ -180,11 +178,12 @@ class _Completion:
             raise ConfigError(
                 cause, place="prompt", remedy="Give a prompt of at least one token that leaves room in n_ctx."
             )
-        self._chain = chain = within(self._config, vocabulary, room).compile(vocabulary)
-        self._has_run = True
-        chain.reset(prompt_history(np.array(tokens), vocabulary))
-        while chain.finish_reason is None and len(tokens) < cache.context_size:
-            tokens.append(chain.sample(without(cache.logits(tokens, 1)[0], cache.suppressed)))
-            if tokens[-1] not in self._config.stop_token_ids:
-                yield tokens[-1]
+        start = started(within(self._config, vocabulary, room), vocabulary, np.array(tokens))
+        self._run, self._has_run, given = (run := Run(*start, lambda count: cache.suppressed)), True, 0
+        while not run.finished and len(run.tokens) < room:
+            run.advance(cache.logits(tokens + run.tokens, 1)[0])
+            for moment in run.settled.generated(given):
+                given += 1
+                if moment.token not in self._config.stop_token_ids:
+                    yield moment.token
         yield vocabulary.eos_ids[0]

@@ -13,10 +13,11 @@ import numpy as np
 from nobody_sampler.config import SamplerLike, as_config
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.extras import require
-from nobody_sampler.runtimes.answers import Answer, token_limit
-from nobody_sampler.runtimes.calls import Call, running
+from nobody_sampler.runtimes.calls import mlx_call
 from nobody_sampler.runtimes.following import Follower
+from nobody_sampler.runtimes.room import token_limit
 from nobody_sampler.runtimes.vocabularies import tokenizer_vocabulary
+from nobody_sampler.sampling.answers import Answer, answer_at
 
 __all__ = ["GenerateKwargs", "generate_kwargs"]
 
@@ -30,8 +31,8 @@ class GenerateKwargs(dict[str, Any]):
 
     def answer(self) -> Answer:
         """The answer of the call that just ended."""
-        for answer in self._follower.answers():
-            return answer
+        for rows in self._follower.latest():
+            return answer_at(rows.lines[0].setup, rows.lines[0].last)
         raise ConfigError("Nothing has been generated yet.", place="answer()", remedy="Call generate first.")
 
 
@@ -44,7 +45,7 @@ def generate_kwargs(config: SamplerLike, tokenizer: Any) -> GenerateKwargs:
 
     def force_pick(tokens: Any, logits: Any) -> Any:
         row = np.array(logits[0].astype(mx.float32))  # NumPy has no bf16
-        token = follower.pick_one(np.array(tokens), row, _call())
+        token = follower.pick_one(np.array(tokens), row, mlx_call())
         forced = mx.full(logits.shape, -np.inf, logits.dtype)
         forced[0, token] = 0
         return forced
@@ -53,10 +54,3 @@ def generate_kwargs(config: SamplerLike, tokenizer: Any) -> GenerateKwargs:
     if (limit := token_limit(config)) is not None:
         arguments["max_tokens"] = limit
     return GenerateKwargs(follower, arguments)
-
-
-def _call() -> Call:
-    for identity, variables in running("mlx_lm.generate", ("generate_step", "speculative_generate_step")):
-        limit = variables.get("max_tokens", -1)
-        return Call(identity, limit if limit > 0 else None)
-    return Call()

@@ -15,11 +15,12 @@ import numpy as np
 from nobody_sampler.config import SamplerConfig, SamplerLike, as_config
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.extras import require
-from nobody_sampler.runtimes.answers import Answer, token_limit
 from nobody_sampler.runtimes.beams import Beams
-from nobody_sampler.runtimes.calls import Call, running
+from nobody_sampler.runtimes.calls import Call, own_loop, transformers_call
 from nobody_sampler.runtimes.following import Follower
+from nobody_sampler.runtimes.room import token_limit
 from nobody_sampler.runtimes.vocabularies import tokenizer_vocabulary
+from nobody_sampler.sampling.answers import Answer
 from nobody_sampler.vocabulary import Vocabulary
 from nobody_sampler.vocabulary.huggingface import id_list
 
@@ -58,7 +59,7 @@ UNSTATED_CONTEXT = 4096
 
 
 class GenerateKwargs(dict[str, Any]):
-    """The keyword arguments for `model.generate`. They serve one call at a time, and any number in turn."""
+    """The keyword arguments for `model.generate`. They serve any number of calls, in threads too."""
 
     def __init__(self, source: Follower | Beams, arguments: dict[str, Any]) -> None:
         super().__init__(arguments)
@@ -110,11 +111,8 @@ def _pad_ids(model: Any, tokenizer: Any) -> set[int]:
 
 def _call(model_settings: Any, input_ids: Any) -> tuple[Call, Any]:
     """The `generate` call that is running, and its settings: the model's, with those of the call on top."""
-    for identity, variables in running("transformers.generation.utils", ("generate",)):
-        settings: Any = variables.get("generation_config")
-        if getattr(settings, "max_length", None) is not None and not settings.is_assistant:
-            return Call(identity, settings.max_length - input_ids.shape[1]), settings
-    return Call(), model_settings
+    call, settings = transformers_call(input_ids.shape[1])
+    return call, settings or model_settings
 
 
 def _is_forced(settings: Any, input_ids: Any) -> bool:
@@ -152,10 +150,6 @@ class _PickingProcessor:
         self._settings = model.generation_config
         self._width: int | None = None
 
-    def reset(self) -> None:
-        """Take the next call as the start of a new reply."""
-        self._follower.reset()
-
     def __call__(self, input_ids: Any, scores: Any) -> Any:
         call, settings = _call(self._settings, input_ids)
         if _is_forced(settings, input_ids):
@@ -182,7 +176,7 @@ class BeamSearchProcessor:
 
     def reset(self) -> None:
         """Take the next call as the start of a new search."""
-        self._beams.reset()
+        self._beams.reset(own_loop())
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
         call, settings = _call(self._settings, input_ids)

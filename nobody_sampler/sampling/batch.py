@@ -19,7 +19,9 @@ from nobody_sampler.errors import ConfigError, LimitError, LogitsError, SamplerE
 from nobody_sampler.masking.masks import Ids, TokenMask, TrialMask
 from nobody_sampler.masking.matching import quick_mask
 from nobody_sampler.sampling.chain import SamplerChain
-from nobody_sampler.sampling.generation import Generation
+from nobody_sampler.sampling.picking import is_too_hard
+from nobody_sampler.sampling.record import Moment
+from nobody_sampler.sampling.setup import Setup
 from nobody_sampler.steps import TopK
 from nobody_sampler.steps.candidates import LARGEST, Listed
 from nobody_sampler.steps.device_view import DeviceRow, Head
@@ -36,21 +38,27 @@ def sample_batch(chains: Iterable[SamplerChain], logits: Any, accept: bool = Tru
     """The token that each chain picks from its row of `logits`, as its `sample` would.
 
     `logits` is a NumPy array or a torch tensor on any device, with a row for each chain, and is never
-    changed. If a row raises, no chain has accepted anything.
+    changed. If a row raises, or Ctrl-C comes, either all the chains have accepted their tokens or none has.
     """
     chains = _checked(chains, logits, accept)
     batch, tokens, index = Batch(logits), [], 0
     try:
         if batch.is_remote:
             for index, chain in enumerate(chains):
-                batch.expect(index, chain)
+                batch.expect(index, chain.setup, chain.now)
         for index, chain in enumerate(chains):
             tokens.append(chain.sample(batch.row(index), accept=False))
     except SamplerError as error:
         raise error.within(f"row {index}") from None
     if accept:
-        for chain, token in zip(chains, tokens, strict=True):
-            chain.accept(token)
+        before = [chain.now for chain in chains]
+        try:
+            for chain, token in zip(chains, tokens, strict=True):
+                chain.accept(token)
+        except BaseException:
+            for chain, now in zip(chains, before, strict=True):
+                chain.now = now
+            raise
     return tokens
 
 
@@ -99,13 +107,13 @@ class Batch:
         self._expected: dict[int, _Need] = {}
         self._brought: dict[int, DeviceRow] = {}
 
-    def expect(self, index: int, chain: SamplerChain) -> None:
-        """Note that `chain`, as it is now, will pick from this row."""
+    def expect(self, index: int, setup: Setup, now: Moment) -> None:
+        """Note that the pick after `now` will be made from this row."""
         if self.is_remote:
-            generation, width = chain._generation(), self._logits.shape[1]
-            cuts = (part.top_k + _SPARE for part in generation.parts if isinstance(part, TopK))
-            size = min(len(chain._environment.vocabulary or ()) or width, width)
-            self._expected[index] = _Need(size, _next_mask(generation), max(next(cuts, 0), _LEADING))
+            width = self._logits.shape[1]
+            cuts = (part.top_k + _SPARE for part in setup.parts if isinstance(part, TopK))
+            size = min(len(setup.vocabulary or ()) or width, width)
+            self._expected[index] = _Need(size, _next_mask(setup, now), max(next(cuts, 0), _LEADING))
 
     def row(self, index: int) -> Any:
         """What to give to the chain's `sample`."""
@@ -121,15 +129,13 @@ class Batch:
         return self._brought[index]
 
 
-def _next_mask(generation: Generation) -> TokenMask | None:
+def _next_mask(setup: Setup, now: Moment) -> TokenMask | None:
     """The mask of the next pick, unless it is slow to work out; then the pick tries the leading tokens."""
-    constrained = generation.constrained
-    if constrained is None:
+    if setup.guide is None:
         return None
-    constrained.check_not_over()
-    last = constrained.overruled.get(constrained.length - 1)
+    here = setup.position_of(now)
     try:
-        mask = None if last and constrained.length < last.hard_until else quick_mask(constrained.matcher)
+        mask = None if is_too_hard(now.steered, now) else quick_mask(setup.guide.router, here)
     except LimitError:
         return None
     return None if isinstance(mask, TrialMask) else mask
@@ -140,19 +146,20 @@ def _heads(logits: Any, needs: dict[int, _Need], size: int) -> Iterator[Head | N
     count = min(max(need.leading for need in needs.values()), max(size // _SHARE, 64), size)
     masks = [need.mask for need in needs.values()]
     rows = logits[:, :size] if list(needs) == list(range(len(logits))) else logits[list(needs), :size]
-    highest = rows.amax(1, keepdim=True)  # of the barred tokens too, as it shows NaN and +inf
+    highest, best = rows.max(1, keepdim=True)  # of the barred tokens too, as it shows NaN and +inf
     if any(mask is not None for mask in masks):
         rows = rows.masked_fill(_barred(masks, rows), -math.inf)
     values, ids = rows.topk(count, sorted=False)
     ids, order = ids.sort()
-    columns = (highest, values.gather(1, order), ids)
+    columns = (highest, values.gather(1, order), ids, best)
     table = sys.modules["torch"].cat([each.float() for each in columns], 1).cpu().numpy()
-    all_logits, all_ids = table[:, 1 : count + 1].astype(np.float64), table[:, count + 1 :].astype(np.intp)
+    all_logits, all_ids = table[:, 1 : count + 1].astype(np.float64), table[:, count + 1 : -1].astype(np.intp)
     for at, (mask, lowest) in enumerate(zip(masks, all_logits.min(1).tolist(), strict=True)):
         tokens = Listed(all_ids[at], all_logits[at])
         tokens = tokens.reaching(-LARGEST) if lowest == -math.inf else tokens
         is_usable = math.isfinite(table.item(at, 0))
-        yield Head(mask, tokens, lowest if count < size else -math.inf) if is_usable else None
+        ceiling = lowest if count < size else -math.inf
+        yield Head(mask, tokens, ceiling, int(table.item(at, -1))) if is_usable else None
 
 
 def _head_under(logits: Any, index: int, need: _Need, mask: TokenMask | None) -> Head | None:

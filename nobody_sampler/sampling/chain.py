@@ -1,39 +1,37 @@
 """`SamplerChain`: one sequence's sampler, from logits to a token.
 
-A pick reads the state and never changes it; `accept` is the only way forward and `rollback` undoes it
-exactly. Random numbers are a function of the position, so there is no generator to save or restore.
+A chain is a `Setup` and the present `Moment`. A pick gives the next moment and changes nothing; accepting it
+is one assignment. Random numbers are a function of the position, so there is no generator to save or restore.
 """
 
 from __future__ import annotations
 
+import codecs
 import dataclasses
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
 from time import perf_counter
 from types import EllipsisType
-from typing import Any, Self, TextIO, cast
+from typing import Any, Self, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nobody_sampler.constraints import Constraint
-from nobody_sampler.errors import ConfigError, ConstraintError, LogitsError, TokenRejectedError
-from nobody_sampler.sampling import banning, picking
-from nobody_sampler.sampling.constrained import FinishReason
-from nobody_sampler.sampling.drafting import Guess
-from nobody_sampler.sampling.generation import Generation
-from nobody_sampler.sampling.logits import logits_row
+from nobody_sampler.errors import ConfigError, TokenRejectedError
+from nobody_sampler.sampling.answers import altered_at
+from nobody_sampler.sampling.judges import Draw
 from nobody_sampler.sampling.options import DEFAULT_SEED, ChainOptions, Part, check_addition
+from nobody_sampler.sampling.picking import judges_of, options, pick, trace
+from nobody_sampler.sampling.record import FinishReason, Moment
 from nobody_sampler.sampling.reports import Perf, Reporter, StepReport
-from nobody_sampler.sampling.transcript import Transcript
+from nobody_sampler.sampling.setup import Setup
 from nobody_sampler.steps.base import Terminal
-from nobody_sampler.steps.device_view import DeviceRow
 from nobody_sampler.steps.logits_view import candidates_of
 from nobody_sampler.steps.model import MAX_TOKEN_COUNT, shown
 from nobody_sampler.steps.pick import Environment
 from nobody_sampler.steps.processors import name_of
-from nobody_sampler.steps.weights import Floats
 from nobody_sampler.vocabulary import Vocabulary
 
 
@@ -45,11 +43,15 @@ def _whole_number(value: Any, least: int, most: int, place: str, remedy: str) ->
     return int(value)
 
 
-def _reseed(generation: Generation, seed: int | EllipsisType | None, stream: int | None) -> None:
+def _reseed(setup: Setup, seed: int | EllipsisType | None, stream: int | None) -> None:
     if stream is not None:
-        generation.stream = _whole_number(stream, 0, 2**64 - 1, "stream", "Use the row's index.")
+        setup.stream = _whole_number(stream, 0, 2**64 - 1, "stream", "Use the row's index.")
     if seed is not ...:
-        generation.take_options(ChainOptions(**dict(generation.options) | {"seed": seed}))
+        setup.take_options(ChainOptions(**dict(setup.options) | {"seed": seed}))
+
+
+def _freed() -> ConfigError:
+    return ConfigError("This chain has been freed.", place="chain", remedy="Compile a new one.")
 
 
 class SamplerChain:
@@ -86,7 +88,7 @@ class SamplerChain:
                 place="vocabulary",
                 remedy="Make one with Vocabulary.from_pretrained or Vocabulary.from_tokenizer.",
             )
-        options = ChainOptions(
+        given = ChainOptions(
             seed=seed,
             max_tokens=max_tokens,
             stop_token_ids=stop_token_ids,
@@ -95,57 +97,62 @@ class SamplerChain:
             max_reasoning_tokens=max_reasoning_tokens,
             stop_loops=stop_loops,
         )
-        end_ids = (*(vocabulary.eos_ids if vocabulary else ()), *options.stop_token_ids)
-        self._environment = Environment(vocabulary, tuple(dict.fromkeys(end_ids)))
-        self._environment.check_ids(options.stop_token_ids, "stop_token_ids")
-        if options.stop_strings:
-            self._environment.needed_vocabulary("to find stop_strings in the text", "stop_strings")
+        end_ids = (*(vocabulary.eos_ids if vocabulary else ()), *given.stop_token_ids)
+        environment = Environment(vocabulary, tuple(dict.fromkeys(end_ids)))
+        environment.check_ids(given.stop_token_ids, "stop_token_ids")
         self._is_timed = not no_perf
         self._perf = Perf()
         self._id_count = len(vocabulary or ())  # or the logits' width, once wider ones have come
-        self._unless_freed: Generation | None = Generation(self._environment, options, 0)
+        setup = Setup(environment, given, 0)
+        self._take(setup, setup.first_moment())
+
+    def _take(self, setup: Setup, now: Moment) -> None:
+        self._unless_freed: Setup | None = setup
+        self.now, self._judges = now, judges_of(setup)
+        self._offers: dict[int, Moment] = {}  # the picks at `now` that have not been accepted, by their token
 
     # The parts
 
-    def _generation(self) -> Generation:
+    @property
+    def setup(self) -> Setup:
+        """With `now`, what the runtimes' adapters start from. Neither is meant for programs."""
         if self._unless_freed is None:
-            raise ConfigError("This chain has been freed.", place="chain", remedy="Compile a new one.")
+            raise _freed()
         return self._unless_freed
+
+    def _live_now(self) -> Moment:
+        if self._unless_freed is None:
+            raise _freed()
+        return self.now
 
     def add(self, step: Part) -> Self:
         """Append a step, a processor or a constraint. It starts with no history.
 
         A constraint runs before all the shift steps, wherever it was added.
         """
-        generation = self._generation()
-        check_addition(generation.options, generation.parts, step, "add")
-        generation.add(step)
-        if generation.guard is not None and generation.constrained is not None:
-            try:
-                banning.known_ending(generation.guard, generation.constrained)
-            except ConstraintError:
-                generation.remove(-1)
-                raise
+        setup = self.setup
+        check_addition(setup.options, setup.parts, step, "add")
+        self._take(setup, setup.add(step, self.now))
         return self
 
     def remove(self, index: int) -> Part:
         """Take out and return what was added at `index`, from 0. The other parts keep their state."""
-        generation = self._generation()
-        remedy = f"The chain has {len(generation.parts)} part(s), counted from 0."
-        return generation.remove(_whole_number(index, 0, len(generation.parts) - 1, "index", remedy))
+        setup = self.setup
+        remedy = f"The chain has {len(setup.parts)} part(s), counted from 0."
+        part, now = setup.remove(_whole_number(index, 0, len(setup.parts) - 1, "index", remedy), self.now)
+        self._take(setup, now)
+        return part
 
     def processor_names(self) -> list[str]:
         """The names of the shift steps and processors, in the order that they run."""
-        return [
-            name_of(part) for part in self._generation().parts if not isinstance(part, Terminal | Constraint)
-        ]
+        return [name_of(part) for part in self.setup.parts if not isinstance(part, Terminal | Constraint)]
 
     def free(self) -> None:
         """Release the parts. Any later use, other than this, is an error."""
-        self._unless_freed = None
+        self._unless_freed, self._judges = None, []
 
     def __enter__(self) -> Self:
-        self._generation()
+        self._live_now()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -159,39 +166,37 @@ class SamplerChain:
         With `accept=False` the pick can be repeated or discarded, or passed to `accept` later.
         """
         started = perf_counter()
-        generation = self._generation()
-        raw, width = self._read(generation, logits, idx)
-        offer = generation.offer = picking.offer(generation, raw)
+        setup, now = self.setup, self.now
+        raw, width = setup.read(now, logits, idx)
+        picked = pick(setup, self._judges, now, Draw(raw))
         if width > self._id_count:
             self._id_count = width
         if self._is_timed:
             self._perf.apply_ms += 1000 * (perf_counter() - started)
         if accept:
-            self._push(generation, offer.token)
-        return offer.token
+            self._go_on(setup, picked.token, picked)
+        else:
+            self._offers[picked.token] = picked
+        return picked.token
 
     def apply(self, logits: Any, idx: int = -1, *, best: int | None = None) -> NDArray[np.float32]:
         """The logits after the constraint and the shift steps, `-inf` where dropped. Changes nothing.
 
-        For a beam search, `best=n` keeps those of the best `n` tokens that let a constrained text finish
-        within `max_tokens`, and if any does not, a token that does.
+        For a beam search, `best=n` keeps those of the best `n` tokens that the budget, `stop_loops` and the
+        bans let stand, and if they refuse any, a token that they do.
         """
-        generation = self._generation()
-        raw, width = self._read(generation, logits, idx)
-        mask = picking.next_mask(generation)
-        candidates, _ = picking.shifted(generation, banning.without_banned(generation, raw, mask), mask, 0)
-        if best is None:
-            return candidates.listed().spread(width)
-        best = _whole_number(best, 1, MAX_TOKEN_COUNT, "best", "Leave it out to keep all.")
-        return picking.within_budget(generation, candidates.top(best).listed(), width)
+        raw, width = self.setup.read(self.now, logits, idx)
+        if best is not None:
+            best = _whole_number(best, 1, MAX_TOKEN_COUNT, "best", "Leave it out to keep all.")
+        return options(self.setup, self._judges, self.now, raw, width, best).logits
 
     def explain(self, logits: Any, idx: int = -1, *, leading: int = 10) -> list[StepReport]:
         """Report on the logits and on what each part leaves of them. Changes nothing."""
-        generation = self._generation()
-        raw, _ = self._read(generation, logits, idx)
+        setup = self.setup
+        raw, _ = setup.read(self.now, logits, idx)
         leading = _whole_number(leading, 1, MAX_TOKEN_COUNT, "leading", "Say how many tokens to list.")
-        reporter = Reporter(candidates_of(raw).listed(), len(raw), self._environment.vocabulary, leading)
-        return [reporter.report(*stage) for stage in picking.trace(generation, raw)]
+        reporter = Reporter(candidates_of(raw).listed(), len(raw), setup.vocabulary, leading)
+        return [reporter.report(*stage) for stage in trace(setup, self.now, raw)]
 
     def draft(self, n: int) -> list[int]:
         """Up to `n` guesses at the next tokens, which the constraint allows. No pick depends on them.
@@ -200,25 +205,7 @@ class SamplerChain:
         that is not its guess.
         """
         n = _whole_number(n, 0, MAX_TOKEN_COUNT, "n", "Say how many tokens to guess at most.")
-        return [guess.token for guess in islice(self._generation().guesses(), n)]
-
-    def _read(self, generation: Generation, logits: Any, index: int) -> tuple[Floats, int]:
-        """The logits of the ids that have tokens, and how many logits there are in all."""
-        vocabulary = self._environment.vocabulary
-        if type(logits) is DeviceRow:  # from `sample_batch`, which has cut it to the vocabulary
-            raw, width = cast(Floats, logits), logits.width
-        else:
-            width = len(raw := logits_row(logits, index))
-            raw = raw if vocabulary is None else raw[: len(vocabulary.tokens)]
-        if vocabulary is not None:
-            return raw, width
-        if (highest := generation.highest_id) >= width:
-            raise LogitsError(
-                f"The history or the settings name token {highest}, and there are only {width:,} logits.",
-                place="logits",
-                remedy="Use the ids of this model's tokenizer.",
-            )
-        return raw, width
+        return [guess.token for guess in islice(self.setup.guesses(self.now), n)]
 
     # The sequence
 
@@ -229,7 +216,7 @@ class SamplerChain:
         `"stop"`: an end token, a stop id or a stop string came. `"length"`: `max_tokens` or a loop cut it
         off. `"closed"`: the constrained text is valid, but some of its tokens were `steered`; see `altered`.
         """
-        return self._generation().finish_reason
+        return self._live_now().finish
 
     @property
     def altered(self) -> list[str]:
@@ -238,40 +225,35 @@ class SamplerChain:
 
         Under a JSON schema they are JSON Pointers. Otherwise they are the names of `Named` parts, or `""`.
         """
-        return self._generation().altered()
+        return altered_at(self.setup, self.now)
 
     @property
     def steered(self) -> list[int]:
         """The indexes of the generated tokens that were written in place of the model's pick."""
-        return self._generation().steered
+        return [moment.count - 1 for moment in self._live_now().generated() if moment.steered]
 
     @property
     def text(self) -> str:
         """The text that has been generated, without the end token or the stop string."""
-        return self._needed_transcript().text()
+        return self.setup.text(self.now)
 
     @property
     def settled_text(self) -> str:
         """The start of `text` that no later token can change, and that is thus safe to stream."""
-        transcript = self._needed_transcript()
-        return transcript.text() if self.finish_reason else transcript.settled_text()
-
-    def _needed_transcript(self) -> Transcript:
-        transcript = self._generation().transcript
-        self._environment.needed_vocabulary("to turn tokens into text", "text")
-        assert transcript is not None
-        return transcript
+        settled = self.setup.written(self.now, 0, self.setup.settled_size(self.now))
+        return codecs.utf_8_decode(settled, "replace", self.now.finish is not None)[0]
 
     def accept(self, token: int, *, generated: bool = True) -> None:
         """Go on with a token that was chosen elsewhere, or by `sample(accept=False)`.
 
         With `generated=False` it is a prompt token: history for the penalties, and nothing else.
         """
-        generation, token = self._generation(), self._checked_token(token, "token")
+        setup, token = self.setup, self._checked_token(token, "token")
         if generated:
-            self._push(generation, token)
+            offer = self._offers.get(token)
+            self._go_on(setup, token, offer if offer is not None and offer.before is self.now else None)
         else:
-            generation.feed(token)
+            self.now = setup.fed(self.now, (token,))
 
     def _checked_token(self, token: Any, place: str) -> int:
         size = self._id_count or MAX_TOKEN_COUNT
@@ -283,19 +265,23 @@ class SamplerChain:
         remedy = f"An id is a whole number from 0 to {size - 1}."
         raise TokenRejectedError(f"{shown(token)} is not a token id.", place=place, remedy=remedy)
 
-    def _push(self, generation: Generation, token: int) -> None:
+    def _go_on(self, setup: Setup, token: int, picked: Moment | None) -> None:
         started = perf_counter()
-        generation.push(token)
+        self.now = now = picked or setup.after(self.now, token)
+        if self._offers:
+            self._offers = {}
+        if now.finish is not None:
+            setup.remember(now)
         self._perf.accepts += 1
         if self._is_timed:
             self._perf.accept_ms += 1000 * (perf_counter() - started)
 
     def rollback(self, n: int = 1) -> None:
         """Undo the last `n` generated tokens, and any prompt tokens that were fed after the first of them."""
-        generation = self._generation()
+        history, now = self.setup.history, self.now
         remedy = "Only tokens that were generated since the last reset can be rolled back."
-        for _ in range(_whole_number(n, 0, generation.generated, "n", remedy)):
-            generation.pop()
+        self.now = now.back_to(now.count - _whole_number(n, 0, now.count, "n", remedy))
+        history.seek(self.now)  # a step that was added late now starts here
 
     def reset(
         self, prompt: Iterable[int] = (), *, seed: int | EllipsisType | None = ..., stream: int | None = None
@@ -311,21 +297,22 @@ class SamplerChain:
             remedy = "Tokenize the prompt, and pass the ids as a flat list."
             raise TokenRejectedError(f"{shown(prompt)} is not a list of ids.", place="prompt", remedy=remedy)
         tokens = [self._checked_token(token, "prompt") for token in prompt]
-        last = self._generation()
-        generation = Generation(self._environment, last.options, last.stream)
-        _reseed(generation, seed, stream)
+        last = self.setup
+        setup = Setup(last.environment, last.options, last.stream)
+        _reseed(setup, seed, stream)
+        now = setup.first_moment()
         for part in last.parts:
-            generation.add(part)
-        for token in tokens:
-            generation.feed(token)
-        self._unless_freed = generation
+            now = setup.add(part, now)
+        setup.history.seek(now := setup.fed(now, tokens))
+        self._take(setup, now)
 
     def fork(self, *, seed: int | EllipsisType | None = ..., stream: int | None = None) -> Self:
         """An independent chain in the same state. With no new seed or stream it goes on as this one does."""
-        twin, generation = object.__new__(type(self)), self._generation().fork()
+        twin, setup = object.__new__(type(self)), self.setup.fork()
         vars(twin).update(vars(self))
-        _reseed(generation, seed, stream)
-        twin._unless_freed, twin._perf = generation, self.perf
+        _reseed(setup, seed, stream)
+        twin._take(setup, self.now)
+        twin._offers, twin._perf = self._offers.copy(), self.perf
         return twin
 
     def __copy__(self) -> Self:
@@ -339,7 +326,7 @@ class SamplerChain:
     @property
     def perf(self) -> Perf:
         """A copy of the counters."""
-        self._generation()
+        self._live_now()
         return dataclasses.replace(self._perf)
 
     def print_perf(self, file: TextIO | None = None) -> None:
@@ -348,10 +335,5 @@ class SamplerChain:
 
     def reset_perf(self) -> None:
         """Set the counters to 0."""
-        self._generation()
+        self._live_now()
         self._perf = Perf()
-
-
-def guesses_of(chain: SamplerChain) -> Iterator[Guess]:
-    """What `draft` gives, with each token's chance, for a loop that weighs them against a pass's cost."""
-    yield from chain._generation().guesses()

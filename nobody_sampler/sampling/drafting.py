@@ -16,14 +16,13 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate, islice
 from typing import NamedTuple
 
 from nobody_sampler.errors import LimitError
 from nobody_sampler.masking.matching import Matcher
-from nobody_sampler.sampling.constrained import Constrained
 from nobody_sampler.vocabulary import Vocabulary, derived
 
 # The sizes of ending that are looked for, in bytes, and how often such a match has foretold the next token.
@@ -96,27 +95,23 @@ class _Replies:
 class Drafter:
     """Makes the guesses for one sequence."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
+    def __init__(self, vocabulary: Vocabulary, constraint: Hashable, end_ids: Sequence[int]) -> None:
+        self._vocabulary, self._key, self._end_ids = vocabulary, hash(constraint), end_ids
         self._own = _Passage(vocabulary, [])
         self._replies = derived(vocabulary, _Replies)
 
-    def remember(self, constrained: Constrained, history: list[int]) -> None:
+    def remember(self, tokens: list[int]) -> None:
         """Keep a finished reply, behind the token that came before it, for later ones to guess from."""
-        self._replies.add(self._vocabulary, hash(constrained.constraint), history[-constrained.length - 1 :])
+        self._replies.add(self._vocabulary, self._key, tokens)
 
-    def guesses(
-        self, history: list[int], constrained: Constrained | None, end_ids: Sequence[int]
-    ) -> Iterator[Guess]:
-        """Guess on from the history, up to where the text would end or nothing is known."""
+    def guesses(self, history: list[int], matcher: Matcher | None) -> Iterator[Guess]:
+        """Guess on from the history until the text would end or nothing is known. It moves `matcher`."""
         self._own.become(history)
-        ending, passages, matcher = bytes(self._own.text[-_LONGEST:]), [self._own], None
-        if constrained is not None:
-            matcher = constrained.matcher.fork()
-            if earlier := self._replies.passages.get(hash(constrained.constraint)):
-                passages.append(earlier)
+        ending, passages = bytes(self._own.text[-_LONGEST:]), [self._own]
+        if matcher is not None and (earlier := self._replies.passages.get(self._key)):
+            passages.append(earlier)
         with suppress(LimitError):  # what is too much work after a guess may never come up
-            while (guess := self._guess(ending, passages, matcher)) and guess.token not in end_ids:
+            while (guess := self._guess(ending, passages, matcher)) and guess.token not in self._end_ids:
                 yield guess
                 ending = (ending + self._vocabulary.tokens[guess.token])[-_LONGEST:]
                 if matcher is not None:

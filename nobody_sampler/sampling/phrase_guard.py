@@ -1,13 +1,12 @@
-"""One sequence's way past its banned phrases: what has been read after each token, and which tokens hit."""
+"""Read a sequence's text for its banned phrases, and find the tokens that would complete one."""
 
 from __future__ import annotations
 
-import copy
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from operator import itemgetter
-from typing import NamedTuple, Self
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -31,12 +30,17 @@ Ending = tuple[int, ...]
 _SHORT_TOKENS = 400
 
 
-class Place(NamedTuple):
-    """The text up to a token. Under a constraint, `ending` finishes it without a phrase, if one is known."""
+class Phrases(NamedTuple):
+    """Where a text stands towards the banned phrases.
 
-    token: int
+    Attributes:
+        ending: under a constraint, tokens that finish the text without a phrase, if any are known.
+        is_clean: the last token completed no phrase, and leads into no dead end.
+    """
+
     readings: Readings
     ending: Ending | None = None
+    is_clean: bool = True
 
 
 class TokenKinds:
@@ -92,8 +96,6 @@ class PhraseGuard:
         self._spelled = spelled or ()
         self._stoppers: dict[tuple[str, ...], list[int]] = {}
         self.blank: Readings = (BLANK,) * len(self._ways)
-        self.places = [Place(-1, self.blank)]
-        self.checked: tuple[Place, Place] | None = None  # the last pick, after the place where it was judged
 
     def text_of(self, token: int) -> bytes:
         texts = self.vocabulary.tokens if token in self._spelled else self.vocabulary.texts
@@ -129,9 +131,8 @@ class PhraseGuard:
                 return True
         return False
 
-    def completing(self, is_last: bool) -> Iterator[int]:
-        """Every text token that would complete a phrase now, some of them twice."""
-        readings = self.places[-1].readings
+    def completing(self, readings: Readings, is_last: bool) -> Iterator[int]:
+        """Every text token that would complete a phrase after these readings, some of them twice."""
         for finder, is_json in self._ways:
             for token in (*self._holding(finder, is_last, is_json), *self._spelled):
                 if self.read(readings, self.text_of(token), is_last)[1]:
@@ -186,20 +187,3 @@ class PhraseGuard:
                 if text.startswith(ends) or any(stop in text for stop in stops)
             ]
         return self._stoppers[stop_strings]
-
-    def push(self, token: int) -> None:
-        here, checked = self.places[-1], self.checked
-        if checked is not None and checked[0] is here and checked[1].token == token:
-            self.places.append(checked[1])
-        else:
-            ending = here.ending[1:] if here.ending and here.ending[0] == token else None
-            self.places.append(Place(token, self.read(here.readings, self.text_of(token))[0], ending))
-
-    def keep(self, count: int) -> None:
-        """Take back all but the first `count` tokens."""
-        del self.places[count + 1 :]
-
-    def fork(self) -> Self:
-        twin = copy.copy(self)
-        twin.places = self.places.copy()
-        return twin

@@ -61,7 +61,7 @@ class Tracker(ABC):
         """A tracker that goes on independently. A subclass that nests containers copies the inner ones."""
         twin = copy.copy(self)
         for name, value in vars(self).items():
-            if isinstance(value, array | list | dict | np.ndarray):
+            if isinstance(value, array | bytearray | list | dict | np.ndarray):
                 setattr(twin, name, copy.copy(value))
         return twin
 

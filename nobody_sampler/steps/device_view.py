@@ -26,11 +26,15 @@ _MOST_TRIED = 128  # leading tokens that go through the parser while the mask is
 
 
 class Head(NamedTuple):
-    """The leading live tokens among those that `mask` allows. None of the others is above `ceiling`."""
+    """The leading live tokens among those that `mask` allows. None of the others is above `ceiling`.
+
+    `best` is the row's best token, allowed or not.
+    """
 
     mask: TokenMask | None
     tokens: Listed
     ceiling: float
+    best: int
 
 
 @dataclass(eq=False)
@@ -57,6 +61,10 @@ class DeviceRow:
     def whole(self) -> Floats:
         return self.fetch(None)
 
+    def best_unless(self, token: int) -> int:
+        """The token with the highest logit, as `Peaks.best_unless` gives it."""
+        return token if self.head is None else self.head.best
+
     def gathered(self, ids: Ids) -> Listed:
         """The live tokens among `ids`, which ascend."""
         ids = ids[ids < self.size]
@@ -71,7 +79,7 @@ class DeviceRow:
             self.head = self.fetch_head(mask)
         if self.head is None:
             return candidates_of(self.whole, mask)
-        known, tokens, ceiling = self.head
+        known, tokens, ceiling, _ = self.head
         if isinstance(mask, TrialMask) and len(tokens) > _MOST_TRIED:
             tokens = tokens.top(_MOST_TRIED).listed()
             ceiling = float(tokens.logits.min())

@@ -55,7 +55,7 @@ def test_beside_a_constraint_a_budget_and_drafts(seed):
     text = streamed(plain)
     assert streamed(drafted) == text and len(plain.token_ids) <= 61
     assert re.fullmatch(pattern, text) and not re.search("|".join(banned), text)
-    assert plain._rewinder._taken_back
+    assert plain._run._rewinds._taken_back
 
 
 def test_a_stopped_reply_hides_the_phrase_that_it_stands_in():

@@ -11,7 +11,7 @@ import torch
 
 from nobody_sampler import BudgetWarning, Chat, ConstraintError, Vocabulary, build_sampler
 from nobody_sampler.runtimes import Answer, llama_cpp, mlx
-from nobody_sampler.runtimes.calls import Call
+from nobody_sampler.runtimes.calls import own_loop
 from nobody_sampler.runtimes.following import Follower
 from nobody_sampler.runtimes.transformers import beam_search_kwargs, generate_kwargs
 from tests.chat.helpers import chat_with, templated, user
@@ -72,15 +72,11 @@ def whole(answer):
     return answer.text, answer.finish_reason, answer.altered
 
 
-def test_an_answer_is_still_a_pair():
+def test_an_answer_unpacks_as_a_pair_and_prints_what_was_altered():
     answer = Answer("{}", "closed", ["/a"])
-    text, reason = answer
-    assert answer == (text, reason) == Answer("{}", "closed") == Answer._make(answer)
-    assert hash(answer) == hash(("{}", "closed"))
-    assert repr(answer) == "Answer(text='{}', finish_reason='closed')"
-    assert Answer._make(answer).altered == []
-    for twin in (pickle.loads(pickle.dumps(answer)), copy.deepcopy(answer), answer._replace(text="{}")):
-        assert whole(twin) == ("{}", "closed", ["/a"])
+    assert tuple(answer) == ("{}", "closed")
+    assert "altered=['/a']" in repr(answer)
+    assert answer == pickle.loads(pickle.dumps(answer)) == copy.deepcopy(answer) != Answer("{}", "closed")
 
 
 def test_a_reply_warns_at_the_callers_line_or_refuses(config, smollm2_vocabulary):
@@ -115,8 +111,7 @@ def test_transformers(config, smollm2_vocabulary, helper):
     kwargs = generate_kwargs(config, model, tokenizer())
     output = model.generate(torch.tensor([prompt]), **kwargs, **more)
     assert list(map(whole, kwargs.answers(output))) == [whole(chain)]
-    with pytest.warns(BudgetWarning, match="may not be valid"):
-        kwargs.answers(output[:, :-9])  # this rolls the chain back
+    assert kwargs.answers(output[:, :-9])[0].finish_reason == "length"  # this goes back
     assert list(map(whole, kwargs.answers(output))) == [whole(chain)]
 
 
@@ -124,12 +119,14 @@ def test_a_history_that_goes_back_and_jumps_forward_keeps_what_was_steered(confi
     follower, next_logits, tokens = Follower(config, smollm2_vocabulary), uncached_logits(tiny_llama()), [9]
 
     def pick(history):
-        return follower.pick_one(np.array(history), next_logits(history), Call())
+        return follower.pick_one(np.array(history), next_logits(history), own_loop())
 
     while tokens[-1] != 2:
         tokens.append(pick(tokens))
     assert (pick(tokens[:9]), pick(tokens[:3]), pick(tokens[:-1])) == (tokens[9], tokens[3], 2)
-    assert whole(*follower.answers()) == whole(plain_chain(config, smollm2_vocabulary, [9], next_logits))
+    assert whole(*follower.answers(np.array([tokens]))) == whole(
+        plain_chain(config, smollm2_vocabulary, [9], next_logits)
+    )
 
 
 def test_every_beam_that_the_budget_closed_says_so_and_no_other_does(config):

@@ -45,7 +45,7 @@ def test_our_chain_alone_picks_and_the_arguments_can_be_reused(loaded, smollm2_v
     for _ in range(2):
         hot = mlx_lm.sample_utils.make_sampler(temp=5.0)
         assert mlx_lm.generate(*loaded, PROMPT, **kwargs, sampler=hot).strip() == wanted[0].strip()
-        assert kwargs.answer() == wanted
+        assert tuple(kwargs.answer()) == wanted
 
 
 @pytest.mark.parametrize("config", [MIROSTAT, SCHEMA])
@@ -57,7 +57,7 @@ def test_a_draft_model_changes_nothing(loaded, smollm2_vocabulary, config, scale
     draft.lm_head.weight *= scale
     kwargs, wanted = generate_kwargs(config, loaded[1]), expected(config, loaded, smollm2_vocabulary)
     assert mlx_lm.generate(*loaded, PROMPT, **kwargs, draft_model=draft, num_draft_tokens=3) == wanted[0]
-    assert kwargs.answer() == wanted
+    assert tuple(kwargs.answer()) == wanted
 
 
 @pytest.mark.parametrize("config", [SCHEMA, PLAIN])
@@ -70,7 +70,7 @@ def test_the_calls_own_limit_is_a_budget(loaded, smollm2_vocabulary, config, dra
     more = {"draft_model": mlx_lm.load(str(tiny_llama_folder()))[0]} if drafts else {}
     text = mlx_lm.generate(*loaded, prompt, **kwargs, **more, max_tokens=17)
     bounded = config.replace(max_tokens=16 if config.constraint else 17)
-    assert kwargs.answer() == expected(bounded, loaded, smollm2_vocabulary, prompt)
+    assert tuple(kwargs.answer()) == expected(bounded, loaded, smollm2_vocabulary, prompt)
     assert text.strip() == kwargs.answer().text.strip()
 
 
@@ -82,9 +82,9 @@ def test_a_prompt_that_is_the_last_output_begins_a_new_reply(loaded, smollm2_voc
     for response in mlx_lm.stream_generate(*loaded, prompt, **kwargs):
         written.append(response.token)
         assert dict(**kwargs) == kwargs  # looking changes nothing
-    assert kwargs.answer() == expected(SCHEMA, loaded, smollm2_vocabulary)
+    assert tuple(kwargs.answer()) == expected(SCHEMA, loaded, smollm2_vocabulary)
     mlx_lm.generate(*loaded, prompt + written[:4], **kwargs)
-    assert kwargs.answer() == expected(SCHEMA, loaded, smollm2_vocabulary, prompt + written[:4])
+    assert tuple(kwargs.answer()) == expected(SCHEMA, loaded, smollm2_vocabulary, prompt + written[:4])
 
 
 def test_bfloat16(loaded):

@@ -41,9 +41,13 @@ def encode(*prompts):
     return tokenizer()(list(prompts), padding=True, return_tensors="pt")
 
 
+def pairs(kwargs, output):
+    return list(map(tuple, kwargs.answers(output)))
+
+
 def answers(config, model, *prompts, **more):
     kwargs = generate_kwargs(config, model, tokenizer())
-    return kwargs.answers(model.generate(**encode(*prompts or [PROMPT]), **kwargs, **more))
+    return pairs(kwargs, model.generate(**encode(*prompts or [PROMPT]), **kwargs, **more))
 
 
 def new_text(output, inputs):
@@ -139,7 +143,7 @@ def test_looking_at_the_arguments_changes_nothing(model, expected):
         assert list(kwargs.keys()) == list(before)
         return torch.tensor([False])
 
-    assert kwargs.answers(model.generate(**encode(PROMPT), **kwargs, stopping_criteria=[look])) == [
+    assert pairs(kwargs, model.generate(**encode(PROMPT), **kwargs, stopping_criteria=[look])) == [
         expected(SCHEMA)
     ]
 
@@ -159,7 +163,7 @@ def test_the_calls_own_limit_is_a_budget(model, expected, limit, own):
         limit = limit | {"assistant_model": tiny_llama(seed=1)}
     kwargs = generate_kwargs(SCHEMA.replace(max_tokens=own), model, tokenizer())
     output = model.generate(**encode(PROMPT), **kwargs | limit)
-    assert kwargs.answers(output) == [expected(SCHEMA.replace(max_tokens=16))]
+    assert pairs(kwargs, output) == [expected(SCHEMA.replace(max_tokens=16))]
     assert output[0, -1] == 2
 
 
@@ -221,7 +225,7 @@ def test_an_assistant_with_another_tokenizer_is_refused(model):
 def test_inputs_embeds(model):
     kwargs = generate_kwargs(SCHEMA, model, tokenizer())
     embeds = model.get_input_embeddings()(encode(PROMPT)["input_ids"])
-    assert kwargs.answers(model.generate(inputs_embeds=embeds, **kwargs)) == answers(SCHEMA, model)
+    assert pairs(kwargs, model.generate(inputs_embeds=embeds, **kwargs)) == answers(SCHEMA, model)
 
 
 def test_an_encoder_decoder_with_logits_wider_than_its_tokenizer():
@@ -266,12 +270,12 @@ def test_whisper_returns_no_prompt_and_no_end_token(make_kwargs, more):
     kwargs = make_kwargs(config, whisper, own)
     sound = torch.stack([torch.zeros(80, 3000), torch.ones(80, 3000)])
     output = whisper.generate(input_features=sound, language="en", **kwargs, **more)
-    found = kwargs.answers(output)
+    found = pairs(kwargs, output)
     assert [text for text, _ in found] == own.batch_decode(
         output.sequences if more else output, skip_special_tokens=True
     )
     assert all(text in (" yes", " no no no") and reason != "length" for text, reason in found)
-    with pytest.raises(ConfigError, match="last generate call"):
+    with pytest.raises(ConfigError, match="recent generate call"):
         kwargs.answers(torch.tensor([[7], [8]]))
 
 
@@ -339,7 +343,7 @@ def test_a_pipeline(model):
 def test_answers_refuses_another_calls_output(model):
     kwargs = generate_kwargs(PLAIN, model, tokenizer())
     model.generate(**encode(PROMPT), **kwargs)
-    with pytest.raises(ConfigError, match="last generate call"):
+    with pytest.raises(ConfigError, match="recent generate call"):
         kwargs.answers(encode("Hi")["input_ids"])
 
 

@@ -149,13 +149,13 @@ def test_whatever_the_scheduler_does_each_request_gets_its_own_tokens(seed):
     assert {MARK, END} <= {tokens[-1] for tokens in expected}
 
 
-def test_a_step_reads_no_history_and_a_finished_request_keeps_no_chain():
+def test_a_step_reads_no_history_and_a_finished_request_keeps_no_tables():
     engine = Engine([admitted(build_sampler().dry().ignore_eos().dist(), max_tokens=150)])
     engine.step()
-    chain = weakref.ref(engine.sequences.slots[next(iter(engine.running))].chain)
+    table = weakref.ref(engine.sequences.slots[next(iter(engine.running))].line.setup.history.runners[0])
     assert len(engine.run()[0]) == 150
     gc.collect()
-    assert (engine.tokens_read, chain()) == (len(PROMPT), None)
+    assert (engine.tokens_read, table()) == (len(PROMPT), None)
 
 
 def test_aborted_requests_leave_a_bounded_trace(monkeypatch):
@@ -191,11 +191,11 @@ def test_a_request_that_holds_up_the_others_is_cut_off(monkeypatch, caplog):
     monkeypatch.setattr(sequences, "thread_time", lambda: now[0])
 
     def slow(self, *arguments, **options):
-        now[0] += 1.0 if self.processor_names() == ["ignore_eos"] else 0.04
+        now[0] += 1.0 if len(self.setup.parts) == 2 else 0.04
         return sample(self, *arguments, **options)
 
-    sample = sequences.SamplerChain.sample
-    monkeypatch.setattr(sequences.SamplerChain, "sample", slow)
+    sample = sequences.Line.pick
+    monkeypatch.setattr(sequences.Line, "pick", slow)
     endless = build_sampler().ignore_eos()
     heavy, light = Engine(
         [admitted(each, max_tokens=190) for each in (endless.dist(), endless.top_k(9).dist())]

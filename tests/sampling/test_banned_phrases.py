@@ -18,7 +18,7 @@ from nobody_sampler import (
     Vocabulary,
     build_sampler,
 )
-from nobody_sampler.sampling.rewinding import Rewinder
+from nobody_sampler.sampling.run import Run
 
 WORDS = ["cat", "Cat", "CAT", "cats", "a", "at", "café", "CAFÉ", "сон", "Сон", "down", "don't", "x1"]
 GAPS = [" ", " ", " ", ", ", ".", "—", "\n", "!", "", '"', "😀"]
@@ -66,22 +66,19 @@ def wanting(text, vocabulary, written, rng=None):
 def written(config, text, vocabulary, rng=None, way="sample"):
     """The finished chain. `way` is how the tokens are picked."""
     chain, tokens, shown = config.compile(vocabulary), [], ""
-    rewinder = Rewinder(chain)
+    run = Run(chain.setup, chain.now)
     while chain.finish_reason is None:
-        logits = wanting(text, vocabulary, vocabulary.decode(tokens), rng)
+        logits = wanting(text, vocabulary, vocabulary.decode(run.tokens if way == "rewind" else tokens), rng)
+        if way == "rewind":
+            run.advance(logits)
+            assert run.settled_text.startswith(shown)
+            chain.now, shown = run.now, run.settled_text
+            continue
         if way == "sample":
-            token = chain.sample(logits, accept=False)
-        elif way == "rewind":
-            token = rewinder.sample(logits)
-            assert rewinder.settled_text.startswith(shown)
-            shown = rewinder.settled_text
+            tokens.append(chain.sample(logits, accept=False))
         else:
-            token = int(chain.apply(logits, best=2 if way == "beam" else None).argmax())
-        if token is None:
-            del tokens[rewinder.generated :]
-        else:
-            chain.accept(token)
-            tokens.append(token)
+            tokens.append(int(chain.apply(logits, best=2 if way == "beam" else None).argmax()))
+        chain.accept(tokens[-1])
     assert chain.text.startswith(shown)
     return chain
 
@@ -160,7 +157,7 @@ def test_beside_a_constraint_and_a_budget_the_text_is_valid_and_clean(way):
         assert data["e"] == "purple"
         assert found(phrases, chain.text) == found(phrases, data["s"]) == [], (seed, chain.text)
         steered += bool(chain.steered)
-    assert steered
+    assert bool(steered) == (way != "beam")  # a token that is accepted after `apply` was chosen elsewhere
 
 
 @pytest.mark.parametrize(
@@ -256,17 +253,13 @@ def test_a_rewind_goes_back_to_the_start_and_never_shows_it():
     sent, shivers, down, her, chill = range(256, 261)
     choices = {None: [sent], sent: [shivers, chill], shivers: [down], down: [her], chill: vocabulary.eos_ids}
     chain = build_sampler().ban_phrases("shivers down").greedy().compile(vocabulary)
-    rewinder, tokens, shown = Rewinder(chain), [], []
-    while chain.finish_reason is None:
+    run, shown = Run(chain.setup, chain.now), []
+    while not run.finished:
         logits = np.full(len(vocabulary), -np.inf)
-        wanted = list(choices[tokens[-1] if tokens else None])
+        wanted = list(choices[run.tokens[-1] if run.tokens else None])
         logits[wanted] = [2, 1][: len(wanted)]
-        if (token := rewinder.sample(logits)) is None:
-            del tokens[rewinder.generated :]
-        else:
-            chain.accept(token)
-            tokens.append(token)
-        shown.append(rewinder.settled_text)
+        run.advance(logits)
+        shown.append(run.settled_text)
     assert list(dict.fromkeys(shown)) == ["It sent", "It sent a chill"]
 
 

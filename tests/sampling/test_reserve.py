@@ -9,7 +9,7 @@ import pytest
 from benchmarks.walks import bytes_and, straddling_vocabulary
 from nobody_sampler import ConfigError, Grammar, JsonSchema, Limits, Regex, build_sampler
 from tests.constraints.json_schema.shorthand import array, record
-from tests.sampling.scripted import continuation, logits_for, run, run_json
+from tests.sampling.scripted import continuation, run, run_json
 
 BYTES = bytes_and()
 WORDS = [
@@ -343,12 +343,3 @@ def test_closing_deep_nesting_takes_the_same_work_for_each_token(reserve):
         text.append(ord("[") if matcher.fits(ord("[")) else matcher.closing_token())
         matcher.accept(text[-1])
     assert text.startswith(b"[" * 5_900) and text.count(b"[") == text.count(b"]")
-
-
-def test_a_search_that_takes_a_lesser_token_has_been_steered():
-    chain = build_sampler().constrain_with_regex("a*b").max_tokens(2).build().compile(BYTES)
-    logits = logits_for(BYTES, b"a")
-    for token in b"ab":
-        assert chain.apply(logits, best=1).argmax() == token
-        chain.accept(token)
-    assert (chain.steered, chain.altered) == ([1], [""])

@@ -8,7 +8,7 @@ import pytest
 
 from nobody_sampler import Grammar, JsonSchema, Vocabulary, build_sampler
 from nobody_sampler.masking.masks import TrialMask
-from nobody_sampler.masking.matching import matcher as matcher_module
+from nobody_sampler.masking.matching import trials
 
 SQL = (Path(__file__).parents[2] / "grammars" / "sql_select.lark").read_text()
 CONSTRAINTS = {
@@ -39,9 +39,9 @@ def test_the_picks_are_the_same(constraint, chain, smollm2_vocabulary, monkeypat
         if rng.random() < 0.8:  # a model that mostly favours allowed tokens, and some others
             logits[rng.choice(guide.allowed_ids(), 8)] = rng.normal(14, 1, 8)
             logits[rng.choice(len(warm), 8)] = rng.normal(14, 1, 8)
-        monkeypatch.setattr(matcher_module, "_PATIENCE", math.inf)
+        monkeypatch.setattr(trials, "_PATIENCE", math.inf)
         token = patient.sample(logits)
-        monkeypatch.setattr(matcher_module, "_PATIENCE", -1)
+        monkeypatch.setattr(trials, "_PATIENCE", -1)
         assert hasty.sample(logits) == token
         guide.accept(token)
     assert tried

@@ -6,7 +6,7 @@ Invariant: a known route to the end fits in the tokens that are left. With 3 lef
 Far from the end a state's bound in bytes shows this for nothing, since no byte takes more than one token.
 Near the end, each token is checked by finding a route from the state that it leads to.
 
-That much keeps the text valid. The `Reserve` and the limit on reasoning refuse some tokens sooner.
+That much keeps the text valid. The `Reserve` refuses some tokens sooner. Reasoning is counted here too.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ class Budget:
     def start(self) -> Position:
         router, route = self._router, None
         position, left = router.masker.start(), _UNLIMITED if self.max_tokens is None else self.max_tokens
-        if router.has_gaps or router.masker.run(cost_bound, position[0]) > left:
+        if router.has_gaps or router.masker.run(cost_bound, position.state) > left:
             route = router.route(position) or Route()
             if route.length > left:
                 route = router.best_route(position) or route
@@ -72,15 +72,15 @@ class Budget:
                     place="max_tokens",
                     remedy=f"Raise max_tokens to at least {route.length}.",
                 )
-        return position[0], -1, None, Allowance(left, route, True, True, 0)
+        return position._replace(allowance=Allowance(left, route, True, True, 0))
 
     def after(self, here: Position, token: int, state: State) -> Position:
         """The position after an allowed token, whether or not it fits."""
-        router, before = self._router, here[3]
+        router, before = self._router, here.allowance
         left, reasoned, known = before.left - 1, before.reasoned, before.route
         if state is router.masker.finished:
-            return state, token, here, Allowance(before.left, Route(), True, True, reasoned)
-        is_counted = self._most_reasoning is not None and is_reasoning(here[0])
+            return Position(state, token, here, Allowance(before.left, Route(), True, True, reasoned))
+        is_counted = self._most_reasoning is not None and is_reasoning(here.state)
         reasoned += is_counted
         try:
             cost = router.masker.run(rough_bound, state) if state.cost is None else state.cost
@@ -88,41 +88,35 @@ class Budget:
                 cost = router.masker.run(cost_bound, state)
             if cost <= left and not router.has_gaps:
                 is_easy = cost + self._most_reserved <= left and not is_counted
-                return state, token, here, Allowance(left, None, True, is_easy, reasoned)
+                return Position(state, token, here, Allowance(left, None, True, is_easy, reasoned))
             is_following = known and known.length > _LONG_ROUTE and known.first() == token
-            route = known.without_first() if is_following else router.route((state, token, here, None))
+            route = known.without_first() if is_following else router.route(Position(state, token, here))
         except LimitError:  # the token opens something too long to be written out, such as a million items
             route = None
         if route is None or route.length > left:
             known = self.route(here)
             route = known.without_first() if known and known.first() == token else route
-        return (
-            state,
-            token,
-            here,
-            Allowance(left, route, route is not None and route.length <= left, False, reasoned),
-        )
+        is_on_track = route is not None and route.length <= left
+        return Position(state, token, here, Allowance(left, route, is_on_track, False, reasoned))
 
     def route(self, position: Position) -> Route | None:
-        allowance: Allowance = position[3]
+        allowance: Allowance = position.allowance
         is_far = allowance.route is None and allowance.on_track
         return self._router.route(position) if is_far else allowance.route
 
-    def judge(self, after: Position) -> Verdict:
-        """The verdict on the token that led to this position."""
+    def verdict(self, after: Position) -> Verdict:
+        """Whether the token that led to this position leaves room enough for the rest of the text."""
         state, token, here, allowance = after
         if allowance.is_easy or not allowance.on_track:
             return Verdict.FITS if allowance.on_track else Verdict.LATE
         assert here is not None
         masker, left = self._router.masker, allowance.left
-        if self.shares_room(here) and is_reasoning(here[0]):
-            if self._overruns_reasoning(after):
-                return Verdict.LATE
+        if self.reserve is None:
+            return Verdict.FITS
+        if is_reasoning(here.state):
             if _bytes_owed(masker.recent(here)(4)):
                 return Verdict.FITS
             left -= _bytes_owed(masker.recent(after)(4)) if is_reasoning(state) else 0
-        if self.reserve is None:
-            return Verdict.FITS
         try:
             verdict = masker.run(self.reserve.judge, here, masker.vocabulary.texts[token], state, left)
             return Verdict.FITS if verdict is Verdict.FITS or not self.may_reserve(after) else verdict
@@ -130,24 +124,23 @@ class Budget:
             return Verdict.FITS
 
     def may_reserve(self, position: Position) -> bool:
-        """Is it sure that the answer takes more than half of the budget?"""
+        """True once the text plus its shortest ending needs over about half of `max_tokens`.
+
+        Until then the reserve refuses nothing.
+        """
         route = self.route(position)
-        return bool(self.reserve and route and not self.reserve.spares(position[3].left, route.length))
+        return bool(self.reserve and route and not self.reserve.spares(position.allowance.left, route.length))
 
-    def shares_room(self, position: Position) -> bool:
-        """May more be asked of a token here than that the text can be finished in time?"""
-        return self.reserve is not None or (self._most_reasoning is not None and is_reasoning(position[0]))
-
-    def _overruns_reasoning(self, after: Position) -> bool:
-        """Past the limit only the marker may come, and no character is begun that would end past it."""
+    def overruns_reasoning(self, after: Position) -> bool:
+        """True if the token that led here is reasoning past the limit, or begins a character that will be."""
         state, token, here, allowance = after
-        if self._most_reasoning is None or here is None:
+        if self._most_reasoning is None or here is None or not is_reasoning(here.state):
             return False
         masker = self._router.masker
         owed = _bytes_owed(masker.recent(after)(4)) if is_reasoning(state) else 0
         if allowance.reasoned + owed <= self._most_reasoning:
             return False
-        text, markers = masker.vocabulary.texts[token], [each for each, _, _ in here[0].threads]
+        text, markers = masker.vocabulary.texts[token], [each for each, _, _ in here.state.threads]
         if not text:
             return is_reasoning(state)
         rests = (marker.shortest() for marker in markers if isinstance(marker, UntilMarker))

@@ -47,7 +47,7 @@ def decisions(
 ) -> tuple[str, list[Decision]]:
     """The text up to `last` and then `ending`, with the special tokens `spelled`, and its decisions."""
     positions = [last]
-    while (previous := positions[-1][2]) is not None:
+    while (previous := positions[-1].before) is not None:
         positions.append(previous)
     positions.reverse()
     vocabulary = masker.vocabulary
@@ -56,16 +56,16 @@ def decisions(
         is_end = token in masker.end_ids
         return b"" if is_end else vocabulary.tokens[token] if token in spelled else vocabulary.texts[token]
 
-    pieces = [piece(position[1]) for position in positions[1:]]
+    pieces = [piece(position.token) for position in positions[1:]]
     starts, written = [0, *accumulate(map(len, pieces))], b"".join(pieces)
     whole = written + b"".join(map(piece, ending))
     skipped = int(vocabulary.strips_leading_space and whole.startswith(b" "))
     found = []
     for at, wanted in changes:
         here, start = positions[at], starts[at]
-        probe = Probe(masker.parser, here[0], masker.recent(here))
+        probe = Probe(masker.parser, here.state, masker.recent(here))
         picked = b"" if wanted is None else vocabulary.tokens[wanted]
-        is_text = at < len(pieces) and bool(pieces[at]) and bool(vocabulary.texts[positions[at + 1][1]])
+        is_text = at < len(pieces) and bool(pieces[at]) and bool(vocabulary.texts[positions[at + 1].token])
         ours = len(pieces[at]) if is_text else 0
         ahead = written[start : start + ours + len(picked)] if is_text else b""
         for offset, byte, state in masker.run(_departures, probe, ahead, ours, picked):

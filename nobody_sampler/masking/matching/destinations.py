@@ -38,8 +38,10 @@ class _Moves:
 
     def __init__(self, masker: Masker, position: Position) -> None:
         self._masker, self._recent = masker, masker.recent(position)
-        self._numbers: dict[State, int] = {position[0]: 1}
-        self.reached = [(position[0], b"")] * 2  # each state, and a text that leads to it; none has number 0
+        self._numbers: dict[State, int] = {position.state: 1}
+        self.reached = [
+            (position.state, b"")
+        ] * 2  # each state, and a text that leads to it; none has number 0
         self._targets = np.empty(0, np.intp)  # of each move; -1 until it is known
         self._by_lexemes: dict[Hashable, int] = {}
 

@@ -60,9 +60,9 @@ class Reserve:
 
     def judge(self, here: Position, text: bytes, state: State, left: int) -> Verdict:
         """The verdict on a token that leads to `state`, where a route still fits in the tokens `left`."""
-        if not state.threads or cost_bound(state) < cost_bound(here[0]) or self._is_at_ease(state, left):
+        if not state.threads or cost_bound(state) < cost_bound(here.state) or self._is_at_ease(state, left):
             return Verdict.FITS
-        if Probe(self._masker.parser, here[0], self._masker.recent(here)).is_padding(text):
+        if Probe(self._masker.parser, here.state, self._masker.recent(here)).is_padding(text):
             return Verdict.COSTLY_PADDING if self._closed(self._beginning(state)) > left else Verdict.PADDING
         return Verdict.FITS if self._needed(here, text, state) <= left else Verdict.LATE
 
@@ -89,7 +89,10 @@ class Reserve:
         return self._closed(room) + self._for_prose(room, min(self._router.rooms.name, self._share()))
 
     def _full(self, room: Room, had: int | None = None) -> int:
-        """With `had`, later values get no more than that, which is what the present one has had."""
+        """Tokens to keep for all later values. `had`, the current value's length, caps each share.
+
+        After a note of 20 tokens, no later string is promised more than 20.
+        """
         rooms, share = self._router.rooms, self._share()
         optional = room.optional_fixed + room.optional_values * share
         if had is not None and had < share:
@@ -109,8 +112,8 @@ class Reserve:
     # What a token must leave room for
 
     def _needed(self, here: Position, text: bytes, state: State) -> int:
-        rooms, threads, texts = self._router.rooms, here[0].threads, self._masker.vocabulary.texts
-        (was,), (now,) = cheapest_threads(here[0], 1), cheapest_threads(state, 1)
+        rooms, threads, texts = self._router.rooms, here.state.threads, self._masker.vocabulary.texts
+        (was,), (now,) = cheapest_threads(here.state, 1), cheapest_threads(state, 1)
         before, rest = rooms.of_thread(was)[1], rooms.of_thread(now)[1]
         rest = rest._replace(fixed=rest.fixed + rooms.to_finish(now[0]))
         backwards = self._masker.recent(here)(_LONGEST_WORD)[::-1]
@@ -121,9 +124,11 @@ class Reserve:
 
         if not is_key and any(is_prose(lexeme) and _reads_all(lexeme, text) for lexeme, _, _ in threads):
             # A token that undoes the start of a closing marker finishes no word.
-            undoes = cost_bound(state) > cost_bound(here[0]) and text.isascii() and b"\\" not in text
+            undoes = cost_bound(state) > cost_bound(here.state) and text.isascii() and b"\\" not in text
             least = self._closed(rest) - SPACING * rest.numbers  # a word matters more than a number's spaces
-            is_begun = word or (_word_length(text) and texts[here[1]].isspace() and _is_in_prose(here[2]))
+            is_begun = word or (
+                _word_length(text) and texts[here.token].isspace() and _is_in_prose(here.before)
+            )
             if is_begun and word < _LONGEST_WORD and not undoes:
                 return least
             had = sum(1 for _ in islice(takewhile(_is_in_prose, _back_from(here)), self._share()))
@@ -131,7 +136,7 @@ class Reserve:
             wanted = least + rest.prose * had if 2 * had <= rooms.name else self._full(rest, had)
             return max(wanted, least + rooms.word * has_words)
 
-        is_whole = here[0].can_end or is_whole_value(was[0])
+        is_whole = here.state.can_end or is_whole_value(was[0])
         if word and not is_key and (text[:1].isalnum() or text[:1] == b"." or _reads_all(was[0], text)):
             if word < _SAFE_NUMBER or not is_whole:
                 return 0
@@ -155,9 +160,9 @@ class Reserve:
         estimate = self._brief(Room(max(room.fixed - before.fixed, 0), numbers, own_prose))
         texts, cost = self._masker.vocabulary.texts, cost_bound(state)
         tokens = [
-            (texts[each[1]], cost_bound(each[0]))
+            (texts[each.token], cost_bound(each.state))
             for each in islice(_back_from(here), _LONGEST_ITEM)
-            if each[2]
+            if each.before
         ]
         starts = (at for at, (text, then) in enumerate(tokens, 3) if then == cost and _SEPARATOR.search(text))
         had = next((at for at, (text, then) in enumerate(tokens, 1) if then <= cost and b"[" in text), None)
@@ -180,11 +185,11 @@ def _reads_all(lexeme: Lexeme, text: bytes) -> bool:
 def _back_from(position: Position | None) -> Iterator[Position]:
     while position is not None:
         yield position
-        position = position[2]
+        position = position.before
 
 
 def _is_in_prose(position: Position | None) -> bool:
-    return position is not None and any(is_prose(lexeme) for lexeme, _, _ in position[0].threads)
+    return position is not None and any(is_prose(lexeme) for lexeme, _, _ in position.state.threads)
 
 
 def _is_key(symbol: object) -> bool:

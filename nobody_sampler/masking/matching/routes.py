@@ -124,7 +124,7 @@ class Router:
             mask = self._without_dead_ends(position, mask)
             self.masker.cache.hold(None, mask.words.nbytes)
         if not used_text:
-            position[0].mask = mask
+            position.state.mask = mask
         return mask
 
     def _without_dead_ends(self, position: Position, mask: TokenMask) -> TokenMask:
@@ -135,7 +135,7 @@ class Router:
 
         def is_live(state: State | None, token: int) -> bool:
             if state is not None and state not in live:
-                live[state] = self.route((state, token, position, None)) is not None
+                live[state] = self.route(Position(state, token, position)) is not None
             return live[state]
 
         numbers, states = destinations(masker, position)
@@ -147,7 +147,7 @@ class Router:
         flags[allowed] = np.array(verdicts)[numbers[allowed]]
         # A token that leads nowhere as text may yet be read whole.
         for token in allowed[
-            ~flags[allowed] if reads_tokens(position[0]) else numbers[allowed] == 0
+            ~flags[allowed] if reads_tokens(position.state) else numbers[allowed] == 0
         ].tolist():
             flags[token] = is_live(masker.step(position, token), token)
         return TokenMask(pack(flags))
@@ -156,11 +156,11 @@ class Router:
         """The state after a token of the vocabulary, or None if it is not allowed."""
         state = self.masker.step(position, token)
         if self.has_gaps and state is not None and state is not self.masker.finished:
-            return state if self.route((state, token, position, None)) is not None else None
+            return state if self.route(Position(state, token, position)) is not None else None
         return state
 
     def completion(self, position: Position) -> Completion:
-        masker, state = self.masker, position[0]
+        masker, state = self.masker, position.state
         if state.can_end:
             return Completion()
         (thread,) = masker.run(cheapest_threads, state, 1)
@@ -170,7 +170,7 @@ class Router:
 
     def route(self, position: Position) -> Route | None:
         """A short list of tokens that finishes the text. Only a vocabulary with gaps may have none."""
-        state = position[0]
+        state = position.state
         route: Route | None = state.route
         if route is None and state not in self._dead_ends:
             route = self._direct_route(position)
@@ -181,11 +181,11 @@ class Router:
         return route
 
     def _direct_route(self, position: Position) -> Route | None:
-        route: Route | None = position[0].route or self.masker.run(self._spelled_completion, position)
+        route: Route | None = position.state.route or self.masker.run(self._spelled_completion, position)
         return route
 
     def _spelled_completion(self, position: Position) -> Route | None:
-        state, recent = position[0], self.masker.recent(position)
+        state, recent = position.state, self.masker.recent(position)
         if state.can_end:
             return Route()
         is_long = BLOCK < cost_bound(state) < UNKNOWN_COST
@@ -221,10 +221,10 @@ class Router:
                     continue
                 if (
                     beat is not None
-                    and cost_bound(start[0]) + LONGEST_DETOUR < cost_bound(state) < UNKNOWN_COST
+                    and cost_bound(start.state) + LONGEST_DETOUR < cost_bound(state) < UNKNOWN_COST
                 ):
                     continue
-                following, path = (state, token, position, None), (*route, token)
+                following, path = Position(state, token, position), (*route, token)
                 rest = self._direct_route(following) if beat is not None or state not in depths else None
                 # Which states are one object depends on the caches, so the best route must not rest on that.
                 likeness = state if beat is None else (*(rest or ()), frozenset(next_bytes(state)))

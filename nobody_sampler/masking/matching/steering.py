@@ -43,18 +43,18 @@ class Steering:
         self._router, self._masker, self._budget = router, router.masker, budget
 
     def _probe(self, position: Position) -> Probe:
-        return Probe(self._masker.parser, position[0], self._masker.recent(position))
+        return Probe(self._masker.parser, position.state, self._masker.recent(position))
 
     def _is_in_time(self, here: Position, token: int) -> bool:
         state = self._router.step(here, token)
-        return state is not None and self._budget.after(here, token, state)[3].on_track
+        return state is not None and self._budget.after(here, token, state).allowance.on_track
 
     def closing_token(self, here: Position) -> int | None:
         """A token that brings the end nearer and decides as little as it can."""
         route = self._budget.route(here)
         first = route.first() if route else None
         if route is None or first is None:
-            return next(iter(self._masker.end_ids), None) if here[0].can_end else None
+            return next(iter(self._masker.end_ids), None) if here.state.can_end else None
         texts = self._masker.vocabulary.texts
         if not texts[first] or first in self._masker.never_text:
             return first
@@ -79,31 +79,33 @@ class Steering:
             probe = probe.after(ahead[size : size + 1])
         return ahead[:64]
 
-    def detour(self, after: Position, loop: bytes | None = None, is_closing: bool = False) -> Detour | None:
-        """What to do about the token that led to `after`; None if it stands.
+    def loop_exit(self, after: Position, loop: bytes | None) -> Detour | None:
+        """How to leave a loop, in place of the token that led to `after`; None if that token stands.
 
-        Args:
-            loop: if the text repeats itself, one round of it, starting with that token.
-            is_closing: we wrote the last token, so one that undoes it does not stand.
+        `loop` is one round of it, starting with that token. With None we have just written a token to leave a
+        loop, and only a token that undoes it is refused.
         """
-        state, token, here, _ = after
+        here, text = after.before, self._masker.vocabulary.texts[after.token]
         assert here is not None
-        if state is self._masker.finished:
+        if after.state is self._masker.finished:
             return None
-        verdict, text = self._budget.judge(after), self._masker.vocabulary.texts[token]
-        if verdict is Verdict.FITS and loop is not None:
-            kept = self._masker.run(self._bytes_before_exit, here, loop)
-            if 0 < kept < len(text):
-                return Detour(self._start_of(here, text[:kept]))
-            verdict = Verdict.LATE if kept == 0 else verdict
-        elif verdict is Verdict.FITS and is_closing and self._masker.run(self._reopens, after):
-            verdict = Verdict.LATE
-        if verdict is Verdict.FITS:
+        if loop is None:
+            return self.detour(after, Verdict.LATE) if self._masker.run(self._reopens, after) else None
+        kept = self._masker.run(self._bytes_before_exit, here, loop)
+        if kept == 0:
+            return self.detour(after, Verdict.LATE, may_draw_again=False)
+        return Detour(self._start_of(here, text[:kept])) if kept < len(text) else None
+
+    def detour(self, after: Position, verdict: Verdict, may_draw_again: bool = True) -> Detour | None:
+        """What to write in place of the token that led to `after`, given its verdict; None if it stands."""
+        here, token, text = after.before, after.token, self._masker.vocabulary.texts[after.token]
+        assert here is not None
+        if verdict is Verdict.FITS or after.state is self._masker.finished:
             return None
         probe = self._probe(here)
         if not self._masker.run(probe.is_padding, text):
             closing = self.closing_token(here)
-            is_free = loop is None and self._masker.run(self._is_free_choice, probe, text, closing)
+            is_free = may_draw_again and self._masker.run(self._is_free_choice, probe, text, closing)
             return Detour(None if is_free else closing)
         if len(self._masker.run(probe.choices)) == 1:
             return Detour(self._spaced_closing_token(here))
@@ -130,8 +132,8 @@ class Steering:
         return not could_extend and text[:1] != closer[:1] and len(probe.choices()) > 2
 
     def _runners_up(self, after: Position) -> TokenMask:
-        assert after[2] is not None
-        both = TokenMask(self._router.mask(after[2]).words & self._router.mask(after).words)
+        assert after.before is not None
+        both = TokenMask(self._router.mask(after.before).words & self._router.mask(after).words)
         return both.without(self._router.blank_tokens)
 
     def _start_of(self, here: Position, text: bytes) -> int | None:
@@ -139,8 +141,11 @@ class Steering:
         return tokens[0] if tokens and self._is_in_time(here, tokens[0]) else self.closing_token(here)
 
     def _reopens(self, after: Position) -> bool:
-        assert after[2] is not None
-        return cost_bound(after[0]) > cost_bound(after[2][0]) and self._probe(after[2]).is_in_prose()
+        assert after.before is not None
+        return (
+            cost_bound(after.state) > cost_bound(after.before.state)
+            and self._probe(after.before).is_in_prose()
+        )
 
     def _bytes_before_exit(self, here: Position, loop: bytes) -> int:
         """Leave a loop where the end is nearest: between the items of a list, or between words."""

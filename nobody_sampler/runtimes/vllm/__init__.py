@@ -11,7 +11,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from nobody_sampler.config import SamplerLike, as_config
-from nobody_sampler.runtimes.answers import token_limit
+from nobody_sampler.runtimes.room import token_limit
 from nobody_sampler.runtimes.vllm.admission import PRESET_KEY
 
 if TYPE_CHECKING:

@@ -1,10 +1,9 @@
-"""The worker's side: a chain for each request that has a preset, in step with vLLM's batch.
+"""The worker's side: a line of moments for each request that has a preset, in step with vLLM's batch.
 
 vLLM can only sample the token that we force, so a pick is accepted at once, and each step merely checks the
 position and the last token. The history is read when those disagree, and when a request enters the batch.
 
-A chain is only a cache. What lasts is the record of its tokens, with the picks that were steered or that
-moved the terminal's state. From that a preempted request gets its exact chain back.
+A preempted request keeps its line, so it goes on exactly where it was.
 
 An exception here would kill the engine for every user, so one request's error only ends its text as changed.
 """
@@ -22,10 +21,9 @@ from typing import Any, NamedTuple
 from nobody_sampler.config import SamplerConfig
 from nobody_sampler.errors import LimitError, SamplerError
 from nobody_sampler.limits import Limits
+from nobody_sampler.runtimes.following import Line
 from nobody_sampler.runtimes.vllm.admission import TICKET_KEY, Ticket, fitted, is_ours, mark_of, preset_of
-from nobody_sampler.sampling import SamplerChain
 from nobody_sampler.sampling.batch import Batch
-from nobody_sampler.sampling.generation import Offer
 from nobody_sampler.vocabulary import Vocabulary
 
 UNTOUCHED = -1
@@ -33,7 +31,8 @@ UNTOUCHED = -1
 # The whole batch waits for each chain. A request may use this much CPU time at once, and earns it back.
 _MOST_SECONDS, _SECONDS_PER_TOKEN = 5.0, 0.05
 _PROMPT_PART = 1024  # tokens that are fed between two looks at the clock
-_MOST_UNFINISHED = 1024  # records that are kept of requests that were preempted, or else aborted
+_FOLLOWED_PART = 16  # likewise, generated ones
+_MOST_UNFINISHED = 1024  # lines that are kept of requests that were preempted, or else aborted
 _MOST_FINISHED = 32  # a preemption may also discard the step that ended a text
 
 _Key = tuple[int, int | None]
@@ -57,27 +56,16 @@ class Row(NamedTuple):
     last: int
 
 
-class _Record:
-    """All that a request has generated."""
-
-    def __init__(self) -> None:
-        self.tokens: list[int] = []
-        self.offers: dict[int, Offer] = {}
-        self.has_foreign_token = False  # one that was not picked here, so that it may have been steered
-
-    def keep(self, count: int) -> None:
-        self.offers = {position: offer for position, offer in self.offers.items() if position < count}
-        del self.tokens[count:]
-
-
 class _Sequence:
-    """One request while it has a slot. `ending` is where its text is over, and the token that says how."""
+    """One request. `ending` is where its text is over, and the token that says how."""
 
-    def __init__(self, params: Any, record: _Record, owner: Sequences) -> None:
-        self.params, self.record, self._owner = params, record, owner
-        self.chain: SamplerChain | None = None
+    def __init__(self, params: Any, owner: Sequences) -> None:
+        self.params, self._owner = params, owner
+        self.line: Line | None = None
         self.ending: tuple[int, int] | None = None
+        self.is_placed = False  # since it got its slot, it has been brought to vLLM's history
         self._mark = owner.mark
+        self._has_foreign_token = False  # one that was not picked here, so that it may have been steered
         self._seconds_left, self._since = _MOST_SECONDS, 0.0
 
     @contextmanager
@@ -89,7 +77,7 @@ class _Sequence:
             self._charge()
         except Exception as error:
             _log.error("A request was cut off: %s", error, exc_info=not isinstance(error, SamplerError))
-            self.chain, self.ending = None, (0, self._mark)
+            self.line, self.ending = None, (0, self._mark)
 
     def _charge(self) -> None:
         now = thread_time()
@@ -102,33 +90,21 @@ class _Sequence:
         return self.ending[1] if self.ending is not None and generated >= self.ending[0] else None
 
     def follow(self, row: Row, history: Callable[[], list[int]]) -> None:
-        """Bring the chain to the place of this row."""
-        tokens = self.record.tokens
-        if self.chain is None or len(tokens) != row.generated or (tokens and tokens[-1] != row.last):
-            whole = history()
-            self._restart(whole[: row.prompt_length], whole[row.prompt_length :])
-
-    def _restart(self, prompt: list[int], generated: list[int]) -> None:
-        record, chain = self.record, self._started(prompt)
-        same = 0
-        while same < min(len(generated), len(record.tokens)) and generated[same] == record.tokens[same]:
-            same += 1
-        record.keep(same)
-        record.has_foreign_token |= same < len(generated)
-        self.chain, self.ending = chain, None
-        for position, token in enumerate(generated):
-            chain._generation().offer = record.offers.get(position)
-            chain.accept(token)
-            if position >= same:
-                record.tokens.append(token)
-            else:  # this work has been paid for once
-                self._since = thread_time()
+        """Bring the line to the place of this row."""
+        now = self.line.now if self.line and self.is_placed else None
+        if now is not None and now.count == row.generated and (not now.count or now.token == row.last):
+            return
+        whole = history()
+        line = self.line = self.line or self._started(whole[: row.prompt_length])
+        generated, self.is_placed, self.ending = whole[row.prompt_length :], True, None
+        self._has_foreign_token |= not line.offered(generated)
+        for start in range(min(line.now.count, len(generated)), len(generated) + 1, _FOLLOWED_PART):
+            line.follow(generated[: start + _FOLLOWED_PART])
             self._charge()
-            if chain.finish_reason is not None:
-                self._finish(chain)
-                break
+        if line.now.finish is not None:
+            self._finish(line)
 
-    def _started(self, prompt: list[int]) -> SamplerChain:
+    def _started(self, prompt: list[int]) -> Line:
         params, vocabulary = self.params, self._owner.vocabulary
         config = preset_of(params, self._owner.limits)
         self._mark = mark_of(config, vocabulary)
@@ -138,34 +114,36 @@ class _Sequence:
             chain.reset(seed=ticket.seed, stream=(params.seed or 0) - ticket.first_choice)
         elif params.seed is not None:
             chain.reset(seed=params.seed % 2**64)
+        setup, now = chain.setup, chain.now
         for start in range(0, len(prompt), _PROMPT_PART):
-            for token in prompt[start : start + _PROMPT_PART]:
-                if 0 <= token < len(vocabulary.tokens):  # others stand for images
-                    chain.accept(token, generated=False)
+            part = prompt[start : start + _PROMPT_PART]  # ids outside the vocabulary stand for images
+            setup.history.seek(now := setup.fed(now, (each for each in part if 0 <= each < len(vocabulary))))
             self._charge()
-        return chain
+        return Line(setup, now)
 
     def pick(self, logits: Any, width: int) -> None:
-        """Add a token to the record, or end the text."""
-        chain, record = self.chain, self.record
-        assert chain is not None
+        """Go on by a token, or end the text."""
+        line = self.line
+        assert line is not None
         self._since = thread_time()  # the wait for the device is not this request's doing
-        generation, token = chain._generation(), chain.sample(logits, accept=False)
-        offer = generation.offer
-        assert offer is not None and token < width
-        if offer.overruled is not None or offer.terminal_state != generation.terminal_states[-1]:
-            record.offers[len(record.tokens)] = offer
-        chain.accept(token)
-        if token not in chain._environment.end_ids:
-            record.tokens.append(token)
+        line.now = picked = line.pick(logits)
+        assert picked.token < width
         self._seconds_left = min(self._seconds_left + _SECONDS_PER_TOKEN, _MOST_SECONDS)
-        if chain.finish_reason is not None or len(record.tokens) == self.params.max_tokens:
-            self._finish(chain)
+        if picked.finish is not None or picked.count == self.params.max_tokens:
+            self._finish(line)
 
-    def _finish(self, chain: SamplerChain) -> None:
-        is_plain = chain.finish_reason == "stop" and not self.record.has_foreign_token
+    def _finish(self, line: Line) -> None:
+        is_plain = line.now.finish == "stop" and not self._has_foreign_token
         end = self._owner.vocabulary.eos_ids[0] if is_plain else self._mark
-        self.chain, self.ending = None, (len(self.record.tokens), end)
+        self.ending = line.now.count - (line.now.token in line.setup.end_ids), end
+        line.setup.history.clear()
+
+    def token_after(self, generated: int) -> int:
+        """The token to force after so many, once `pick` has run or the text is over."""
+        if (end := self.end_at(generated)) is not None:
+            return end
+        assert self.line is not None
+        return self.line.now.back_to(generated + 1).token
 
 
 def _ticket_of(params: Any) -> Ticket | None:
@@ -184,21 +162,22 @@ class Sequences:
         self.mark = mark_of(SamplerConfig(), vocabulary)
         self.slots: dict[int, _Sequence] = {}
         self._slot_of: dict[_Key, int] = {}
-        self._unfinished: dict[_Key, _Record] = {}  # of requests with no slot, oldest first
-        self._finished: dict[_Key, _Record] = {}
+        self._unfinished: dict[_Key, _Sequence] = {}  # of requests with no slot, oldest first
+        self._finished: dict[_Key, _Sequence] = {}
 
     def add(self, slot: int, params: Any) -> bool:
         """Give a slot to a request, and say whether it has a preset."""
         self._vacate(slot)
         if not is_ours(params):
             return False
-        record = _Record()
+        sequence = _Sequence(params, self)
         if (key := _key_of(params)) is not None:
             if key in self._slot_of:  # vLLM does not tell us when a request leaves
                 self._vacate(self._slot_of[key])
-            record = self._unfinished.pop(key, self._finished.pop(key, record))
+            sequence = self._unfinished.pop(key, self._finished.pop(key, sequence))
             self._slot_of[key] = slot
-        self.slots[slot] = _Sequence(params, record, self)
+        self.slots[slot] = sequence
+        sequence.ending, sequence.is_placed = None, False
         return True
 
     def _vacate(self, slot: int) -> None:
@@ -206,11 +185,13 @@ class Sequences:
         if sequence is None or (key := _key_of(sequence.params)) is None:
             return
         del self._slot_of[key]
+        if sequence.line is not None:
+            sequence.line.setup.history.clear()
         is_over = sequence.ending is not None
-        records, most = (self._finished, _MOST_FINISHED) if is_over else (self._unfinished, _MOST_UNFINISHED)
-        records[key] = sequence.record
-        if len(records) > most:
-            del records[next(iter(records))]
+        kept, most = (self._finished, _MOST_FINISHED) if is_over else (self._unfinished, _MOST_UNFINISHED)
+        kept[key] = sequence
+        if len(kept) > most:
+            del kept[next(iter(kept))]
 
     def pick(self, logits: Any, rows: Iterable[Row], history: Callable[[int, int], list[int]]) -> list[int]:
         """The token to force in each row of `logits`, or `UNTOUCHED`.
@@ -242,14 +223,13 @@ class Sequences:
             if (sequence := self.slots[row.slot]).end_at(row.generated) is None:
                 with sequence.guarded():
                     sequence.follow(row, partial(history, row.slot, row.prompt_length + row.generated))
-                    if sequence.chain is not None:
-                        batch.expect(row.at, sequence.chain)
+                    if sequence.line is not None and sequence.ending is None:
+                        batch.expect(row.at, sequence.line.setup, sequence.line.now)
         for row in rows:
-            if (sequence := self.slots[row.slot]).chain is not None:
+            if (sequence := self.slots[row.slot]).ending is None:
                 with sequence.guarded():
                     sequence.pick(batch.row(row.at), width)
-            end = sequence.end_at(row.generated)
-            picks[row.at] = sequence.record.tokens[row.generated] if end is None else end
+            picks[row.at] = sequence.token_after(row.generated)
 
 
 def _key_of(params: Any) -> _Key | None:
