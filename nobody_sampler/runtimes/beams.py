@@ -53,11 +53,11 @@ class _Tree:
             now = after
         return now
 
-    def has_grown(self, tokens: list[int]) -> bool:
-        """True if a beam stood at all but the last of these tokens."""
+    def has_reached(self, tokens: list[int]) -> bool:
+        """True if a beam has stood at these tokens."""
         now: Moment | None = self.start
-        for token in tokens[:-1]:
-            now = now and self.next.get((now, token))
+        for token in tokens:
+            now = self.next.get((now, token)) if now else None
         return now is not None
 
 
@@ -67,6 +67,7 @@ class _Search:
     def __init__(self, trees: list[_Tree], prompts: Ids) -> None:
         self.trees, self.prompts = trees, prompts
         self.rows: dict[tuple[int, bytes], Moment | None] = {}  # by prompt and history
+        self.steps = 1
 
 
 class Beams(Hook[_Search]):
@@ -102,6 +103,7 @@ class Beams(Hook[_Search]):
                 )
                 for at, each in rows
             }
+            search.steps += 1
             return search
         config, prompts = within(self.config, self.vocabulary, call.room), histories[::beams].copy()
         search = _Search(
@@ -119,16 +121,14 @@ class Beams(Hook[_Search]):
             prompts = np.arange(count).repeat(len(histories) // count)
             trees, rows = [search.trees[at] for at in prompts], histories[:, length:].tolist()
             if not np.array_equal(histories[:, :length], search.prompts[prompts]):
-                rows = [
-                    self._restored(tree, bare) for tree, bare in zip(trees, histories.tolist(), strict=True)
-                ]
-                if not all(map(_Tree.has_grown, trees, rows)):
+                rows = [self._restored(search, bare) for bare in histories.tolist()]
+                if not all(tree.has_reached(row[:-1]) for tree, row in zip(trees, rows, strict=True)):
                     continue
             return [answer_at(tree.setup, tree.last(row)) for tree, row in zip(trees, rows, strict=True)]
         raise not_our_call()
 
-    def _restored(self, tree: _Tree, bare: list[int]) -> list[int]:
+    def _restored(self, search: _Search, bare: list[int]) -> list[int]:
         """Put back the end token, which Whisper leaves out of its result along with the prompt."""
         ends = self.vocabulary.eos_ids
         tokens = text_tokens(bare, {*ends, *self.pad_ids})
-        return [*tokens, ends[0]] if tree.has_grown([*tokens, ends[0]]) else tokens
+        return tokens if len(tokens) == search.steps else [*tokens, ends[0]]

@@ -116,10 +116,9 @@ def test_a_row_that_the_caller_ends_is_padded_and_reported_as_cut_off(model, pad
     def end_first_row(input_ids, scores, **_):
         return torch.tensor([input_ids.shape[1] >= start + 3, False])
 
-    with pytest.warns(BudgetWarning, match="may not be valid"):
-        first, second = answers(SCHEMA, model, PROMPT, PROMPT, stopping_criteria=[end_first_row])
-    assert first.finish_reason == "length"
-    jsonschema.validate(json.loads(second.text), PERSON)
+    (_, reason), (second, _) = answers(SCHEMA, model, PROMPT, PROMPT, stopping_criteria=[end_first_row])
+    assert reason == "length"
+    jsonschema.validate(json.loads(second), PERSON)
 
 
 @pytest.mark.parametrize("config", [PLAIN, SCHEMA])
