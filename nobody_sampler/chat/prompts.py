@@ -18,9 +18,8 @@ from typing import Any
 
 from nobody_sampler.chat.messages import Message, for_template
 from nobody_sampler.chat.spellings import Spellings
+from nobody_sampler.constraints.tools import history
 from nobody_sampler.constraints.tools.display import shown_tools
-from nobody_sampler.constraints.tools.templates import history
-from nobody_sampler.constraints.tools.templates.sandbox import RenderError, Template
 from nobody_sampler.errors import ConfigError, SamplerError
 from nobody_sampler.limits import DEFAULT_LIMITS
 from nobody_sampler.vocabulary import Vocabulary
@@ -152,10 +151,7 @@ class Prompter(ABC):
         return lru_cache(maxsize=8)(manner)
 
     def _sample(self, messages: list[Message], options: dict[str, Any]) -> str:
-        try:
-            return self._render(messages, options | {"tools": history.sample_tools()})
-        except ConfigError as error:
-            raise RenderError from error
+        return self._render(messages, options | {"tools": history.sample_tools()})
 
     def _render(self, messages: list[Message], options: Mapping[str, Any]) -> str:
         if self.template is None:  # the model just continues the text
@@ -167,20 +163,25 @@ class Prompter(ABC):
         try:
             return self._apply_template(messages, options)
         except Exception as error:  # a template is a program that came with the model, and may raise anything
-            with suppress(RenderError, SamplerError):
-                return self._render_in_sandbox(self.template, messages, options)
+            if (text := self._render_in_sandbox(self.template, messages, options)) is not None:
+                return text
             raise ConfigError(
                 f"The model's chat template refused the conversation: {error}",
                 place=_PLACE,
                 remedy="Some templates allow no system prompt or no tools, or want the roles to take turns.",
             ) from error
 
-    def _render_in_sandbox(self, source: str, messages: list[Message], options: Mapping[str, Any]) -> str:
+    def _render_in_sandbox(
+        self, source: str, messages: list[Message], options: Mapping[str, Any]
+    ) -> str | None:
         """Unlike the runtimes' Jinja, ours lets a template change its own lists, as Kimi K2's does."""
+        from nobody_sampler.constraints.tools.templates.sandbox import RenderError, Template  # loads jinja2
+
         variables = copy.deepcopy({**self._template_tokens, **options, "messages": messages})
-        with Work(DEFAULT_LIMITS, "max_compile_steps", _PLACE):
-            variables |= {"add_generation_prompt": True, "strftime_now": time.strftime}
+        variables |= {"add_generation_prompt": True, "strftime_now": time.strftime}
+        with suppress(RenderError, SamplerError), Work(DEFAULT_LIMITS, "max_compile_steps", _PLACE):
             return Template(source, DEFAULT_LIMITS).render(variables)
+        return None
 
     def _tokens_of(self, pieces: list[str], own: Counter[str], spellings: Spellings) -> list[int]:
         """The tokens of a text in pieces, which may hold no more special tokens than the template wrote."""
@@ -205,7 +206,7 @@ class Prompter(ABC):
             written.append(self._render([{"role": "system", "content": "."}, history.question()], {}))
         with suppress(ConfigError):
             written.append(self._render([history.question()], {}))
-        with suppress(RenderError):
+        with suppress(ConfigError):
             sample = history.sample_round(history.ONE_CALL, reasoning=history.THOUGHT)
             written.append(self._sample(history.shaped(sample, self._manner('{"tools": null}')), {}))
         text, added = "\0".join(written), self._names(self._added_ids()).items()

@@ -257,10 +257,17 @@ class ToolCalls(TurnConstraint):
         parts += [] if self.answer is None else [("answer", self.answer)]
         return [warning.within(place) for place, part in parts for warning in part.warnings()]
 
-    def parse(self, text: str, altered: Iterable[str] = (), *, taken: Collection[str] = ()) -> Turn:
+    def parse(
+        self,
+        text: str,
+        altered: Iterable[str] = (),
+        overruled: Mapping[str, str] | None = None,
+        *,
+        taken: Collection[str] = (),
+    ) -> Turn:
         """The reasoning, the content and the calls of a whole turn.
 
-        Give a chain's `altered`, and each call gets its own part of it. No call gets an id that is `taken`.
+        Each call gets its own share of a chain's `altered` and `overruled`, and no id that is `taken`.
         """
         self._check_readable(text)
         spans, pointers, ids = self._spans(self._marked, text), list(altered), set(taken)
@@ -272,11 +279,9 @@ class ToolCalls(TurnConstraint):
             id = next(each for each in self._ids(name, slots, text, len(ids)) if each not in ids)
             ids.add(id)
             own = f"/tool_calls/{len(calls)}"
-            within = [
-                each.removeprefix(f"{own}/arguments") for each in pointers if each.startswith(f"{own}/")
-            ]
-            within = [""] if {"", own} & set(pointers) else within
-            calls.append(ToolCall(name, arguments, id, within, _tool=self._typed.get(name)))
+            within = [""] if {"", own} & set(pointers) else list(_within(own, dict.fromkeys(pointers, "")))
+            wanted = _within(own, overruled or {})
+            calls.append(ToolCall(name, arguments, id, within, wanted, _tool=self._typed.get(name)))
         return replace(said(self.format, text, stretches(spans), is_whole=True), tool_calls=calls)
 
     def _ids(self, name: str, slots: Mapping[object, str], text: str, earlier: int) -> Iterator[str]:
@@ -311,6 +316,12 @@ class ToolCalls(TurnConstraint):
             return [call]
         is_in_tail = arguments.end < decision.offset < call.end
         return arguments.between(arguments, decision) if is_in_tail and arguments.between else []
+
+
+def _within(call: str, places: Mapping[str, str]) -> dict[str, str]:
+    """The entries for the call with this pointer, by their pointers within its arguments."""
+    own = (place for place in places if place.startswith(f"{call}/"))
+    return {place.removeprefix(f"{call}/arguments"): places[place] for place in own}
 
 
 def _label(span: Span) -> object:

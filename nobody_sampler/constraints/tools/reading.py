@@ -32,12 +32,15 @@ class ToolCall:
         id: the model's own if its format has one, or else nine letters and digits.
         altered: the JSON Pointers, within `arguments`, of what was cut short, written or left out in the
             model's place. It holds "" if that goes for the call as a whole.
+        overruled: for each pointer within `arguments` whose schema could not hold what the model wanted, that
+            value's JSON.
     """
 
     name: str
     arguments: dict[str, Any]
     id: str
     altered: list[str] = field(default_factory=list)
+    overruled: dict[str, str] = field(default_factory=dict)
     _tool: object = field(default=None, compare=False, repr=False, kw_only=True)
 
     def parsed(self) -> dict[str, Any]:

@@ -1,8 +1,7 @@
 """Work out a `ToolFormat` from a chat template.
 
 The `sandbox` renders it. `samples` has it write turns with known words in them, `inference` reads the markup
-around those words, and `round_trip` checks the result on harder calls than it was read from. `history`
-shapes a real conversation so that the template can write it.
+around those words, and `round_trip` checks the result on harder calls than it was read from.
 """
 
 from .inference import format_of, reasoning_of

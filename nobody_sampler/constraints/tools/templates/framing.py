@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 
 from ..format import PLAIN, ReasoningState
+from ..history import NAMES, ONE_CALL, REPLY, THOUGHT, TWO_CALLS, VALUES
 from ..markup import TAG, common_start
-from .history import NAMES, ONE_CALL, REPLY, THOUGHT, TWO_CALLS, VALUES
 from .samples import EOS, Samples, unsure
 
 _SIDES = re.compile(r"start|begin|end|open|close|prefix|suffix|[^a-z]")

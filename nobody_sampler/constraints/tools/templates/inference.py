@@ -17,9 +17,9 @@ from nobody_sampler.limits import Limits
 from nobody_sampler.work import Work
 
 from ..format import PLAIN, ToolFormat
+from ..history import IDS, KEYS, NAMES, ONE_CALL, REPLY, TWO_CALLS, VALUES, Call
 from ..markup import SLOT, TAG, common_end, common_start
 from .framing import Framing
-from .history import IDS, KEYS, NAMES, ONE_CALL, REPLY, TWO_CALLS, VALUES, Call
 from .round_trip import check
 from .samples import Samples, unsure
 from .sandbox import PLACE, RenderError, Template

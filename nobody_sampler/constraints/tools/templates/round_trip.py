@@ -16,8 +16,8 @@ from nobody_sampler.limits import Limits
 
 from ..constraint import ToolCalls
 from ..format import ToolFormat, ValueSpelling
+from ..history import NAMES, REPLY, THOUGHT, Call
 from .framing import Framing
-from .history import NAMES, REPLY, THOUGHT, Call
 from .samples import Samples, unsure
 
 _AWKWARD = ' It\'s "é" <b> & 日本 \\ {x}, y:\n\tz '

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from nobody_sampler.errors import UnsupportedError
+from nobody_sampler.errors import ConfigError, UnsupportedError
 
-from .history import (
+from ..history import (
     IDS,
     LATER,
     NAMES,
@@ -43,11 +43,19 @@ class Samples:
     def __init__(self, template: Template, options: Mapping[str, Any], has_tools: bool) -> None:
         self._template, self._options, self.has_tools = template, options, has_tools
         try:
-            self._manner = manner_of_calls(self._whole, with_result=False) if has_tools else self._plainest()
-        except RenderError as error:
-            raise unsure(f"it fails on a call ({error})") from None
+            self._manner = (
+                manner_of_calls(self._with_call, with_result=False) if has_tools else self._plainest()
+            )
+        except ConfigError as error:
+            raise unsure(error.cause) from None
         if not self._manner.writes_calls:
             raise unsure("it does not write an assistant's tool calls")
+
+    def _with_call(self, messages: list[Message]) -> str:
+        try:
+            return self._whole(messages)
+        except RenderError as error:
+            raise ConfigError(f"it fails on a call ({error})") from None
 
     def _plainest(self) -> Manner:
         with suppress(RenderError):

@@ -13,7 +13,7 @@ from contextlib import suppress
 from itertools import product, takewhile
 from typing import Any, NamedTuple
 
-from .sandbox import RenderError
+from nobody_sampler.errors import ConfigError
 
 # No template holds these words, and they have no digits, which are how a call's index is found.
 QUESTION, LATER, REPLY, THOUGHT = "Zqquestion", "Zqlater", "Zqreply", "Zqthought"
@@ -23,7 +23,7 @@ REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "tool_plan")
 
 Call = tuple[str, dict[str, Any]]
 Message = dict[str, Any]
-Render = Callable[[list[Message]], str]  # the text of a conversation with the sample tools
+Render = Callable[[list[Message]], str]  # the text of a conversation with the sample tools, or `ConfigError`
 
 ONE_CALL = [(NAMES[0], {KEYS[0]: VALUES[0]})]
 TWO_CALLS = [*ONE_CALL, (NAMES[1], {KEYS[0]: VALUES[1]})]
@@ -93,13 +93,13 @@ def sample_round(calls: Sequence[Call], content: str | None = None, reasoning: s
 
 
 def manner_of_calls(render: Render, *, with_result: bool) -> Manner:
-    """The first manner in which the template writes a call. `RenderError` if it fails on them all."""
+    """The first manner in which the template writes a call. `ConfigError` if it fails on them all."""
     errors = []
     manners = [Manner(*each) for each in product((False, True), (False, True), (None, ""), (False, True))]
     for manner in manners:
         try:
             text = render(shaped(sample_round(ONE_CALL)[: 2 + with_result], manner)).rpartition(QUESTION)[2]
-        except RenderError as error:
+        except ConfigError as error:
             errors.append(error)
             continue
         is_garbled = f"'{KEYS[0]}':" in text or f'\\"{KEYS[0]}' in text or "None" in text
@@ -114,13 +114,13 @@ def manner_of(render: Render) -> Manner:
     """The manner for whole rounds: a question, reasoning, text, calls and their results."""
 
     def text(manner: Manner, messages: list[Message]) -> str:
-        with suppress(RenderError):
+        with suppress(ConfigError):
             return render(shaped(messages, manner))
         return ""
 
     try:
         manner = manner_of_calls(render, with_result=True)
-    except RenderError:  # a real conversation will then get the template's own complaint
+    except ConfigError:  # a real conversation will then get the template's own complaint
         return Manner()
     reasoned = sample_round(ONE_CALL, reasoning=THOUGHT)
     with_each_key = (manner._replace(reasoning_keys=(key,)) for key in REASONING_KEYS)
