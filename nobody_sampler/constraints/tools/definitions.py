@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
-from urllib.parse import unquote
 
 from pydantic import BaseModel
 
@@ -18,7 +17,6 @@ from nobody_sampler.errors import ConstraintError, SamplerError, UnsupportedErro
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 
 from ..base import checked_text
-from ..json_schema.reading.dialects import meant_by
 from ..json_schema.reading.slips import beside
 from ..json_schema.reading.source import schema_text
 from .signatures import Signature
@@ -90,67 +88,3 @@ def _function_of(tool: Any, limits: Limits) -> dict[str, Any]:
         "description": function.get("description") or "",
         "parameters": schema,
     }
-
-
-def closed_arguments(schema: dict[str, Any]) -> dict[str, Any]:
-    """A tool's schema as it is enforced: an object with only the keys that it names, unless it says so."""
-    if "type" in schema and "object" not in (meant_by(schema["type"]) or {}).get("type", ()):
-        cause = f"The arguments of a tool are an object, not {schema['type']!r:.60}."
-        raise ConstraintError(
-            cause, place="#/type", remedy='Put this schema under "properties", with a name.'
-        )
-    parts = list(_in_place(schema))
-    closed = schema | {"type": "object"}
-    closed.pop("nullable", None)
-    if "$ref" in closed and isinstance(
-        closed.get("allOf", []), list
-    ):  # older drafts ignore what is beside it
-        closed["allOf"] = [*closed.get("allOf", []), {"$ref": closed.pop("$ref")}]
-    is_map = "properties" not in schema and ("propertyNames" in schema or "minProperties" in schema)
-    if is_map or any(part is None or not _SAYS_OTHERWISE.isdisjoint(part) for part in parts):
-        return closed
-    for keyword in ("properties", "patternProperties"):
-        keys = [key for part in parts for key in _keys_named(part or {}, keyword)]
-        if keys and isinstance(own := closed.get(keyword, {}), dict):
-            closed[keyword] = own | {key: {} for key in keys if key not in own}
-    return closed | {"additionalProperties": False}
-
-
-def _keys_named(part: dict[str, Any], keyword: str) -> Iterator[str]:
-    lists = [part.get(keyword)]
-    if keyword == "properties":
-        lists.append(part.get("required"))
-        for dependent in (part.get("dependentRequired"), part.get("dependencies")):
-            lists += (
-                [each for each in dependent.values() if isinstance(each, list)]
-                if isinstance(dependent, dict)
-                else []
-            )
-    return (key for keys in lists if isinstance(keys, dict | list) for key in keys if isinstance(key, str))
-
-
-def _in_place(root: dict[str, Any]) -> Iterator[dict[str, Any] | None]:
-    """The schemas that may describe the argument list itself; None for a reference that is no plain path."""
-    pending, seen = [root], set()
-    for schema in pending:
-        if not isinstance(schema, dict) or id(schema) in seen:
-            continue
-        seen.add(id(schema))
-        yield schema
-        pending += [schema[key] for key in ("if", "then", "else") if key in schema]
-        for key in ("allOf", "anyOf", "oneOf", "dependentSchemas", "dependencies"):
-            inner = schema.get(key)
-            pending += inner.values() if isinstance(inner, dict) else inner if isinstance(inner, list) else ()
-        if "$ref" in schema:
-            if (target := _pointed_at(root, schema["$ref"])) is None:
-                yield None
-            pending.append(target)
-
-
-def _pointed_at(root: Any, reference: object) -> Any:
-    if not isinstance(reference, str) or not re.fullmatch("#(/.*)?", reference):
-        return None
-    for step in unquote(reference).split("/")[1:]:
-        items = {str(at): item for at, item in enumerate(root)} if isinstance(root, list) else root
-        root = items.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(items, dict) else None
-    return root
