@@ -360,6 +360,7 @@ class KeywordReader:
             ),
             site.child("additionalProperties") if "additionalProperties" in site.contents else None,
             declares="properties" in site.contents,
+            required=_required(site),
         )
 
     def _objects(self, site: Site) -> ObjectShape:
@@ -367,7 +368,7 @@ class KeywordReader:
         spend(2 * len(members.properties))
         return ObjectShape(
             (members,) if members.declares or members.patterns or members.additional else (),
-            _required(site),
+            members.required,
             _count(site, "minProperties") or 0,
             _count(site, "maxProperties"),
         )

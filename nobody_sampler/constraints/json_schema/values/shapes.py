@@ -114,12 +114,14 @@ class Members:
     Attributes:
         additional: for keys that neither a property nor a pattern names; None if the schema is silent.
         declares: the properties are the author's own list, which gives keys their order.
+        required: the keys that the same schema requires. Only those keep that order by default.
     """
 
     properties: Mapping[str, Schema] = field(default_factory=dict)
     patterns: tuple[tuple[Strings, Schema], ...] = ()
     additional: Schema | None = None
     declares: bool = False
+    required: tuple[str, ...] = ()
 
     def schemas(
         self, name: str | None, matches: Callable[[Strings], bool | None], disputed: bool
