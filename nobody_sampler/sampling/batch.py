@@ -2,7 +2,8 @@
 
 On the host, each chain reads its row in place. On a device, the masks and a top-k run there for all the rows
 at once, and one transfer brings each row's leading tokens, under 1% of them, with their ids. The chains then
-pick from those (`steps/device_view.py`).
+pick from those (`steps/device_view.py`). A chain that weighs every token, such as a temperature and a draw
+with no cut, gets its whole row in that same transfer.
 """
 
 from __future__ import annotations
@@ -22,13 +23,15 @@ from nobody_sampler.sampling.chain import SamplerChain
 from nobody_sampler.sampling.picking import is_too_hard
 from nobody_sampler.sampling.record import Moment
 from nobody_sampler.sampling.setup import Setup
-from nobody_sampler.steps import TopK
+from nobody_sampler.steps import Greedy, MinP, ShiftStep, Temperature, TopK
 from nobody_sampler.steps.candidates import LARGEST, Listed
 from nobody_sampler.steps.device_view import DeviceRow, Head
+from nobody_sampler.steps.filters import Filter
 from nobody_sampler.steps.model import shown
 from nobody_sampler.steps.weights import Floats
 
 _LEADING = 512  # tokens of each row, unless a top-k wants more
+_FEWEST = 64  # however small the vocabulary
 _SPARE = 128  # beyond a top-k, for ties and for the tokens that a penalty pushes down
 _SHARE = 104  # never more than one token in so many, so that logits and ids together stay under 2%
 _MOST_IDS = 2**24  # that a float32 holds exactly
@@ -105,28 +108,64 @@ class Batch:
                 logits = logits.numpy()
         self._logits = logits
         self._expected: dict[int, _Need] = {}
-        self._brought: dict[int, DeviceRow] = {}
+        self._expected_whole: list[int] = []
+        self._brought: dict[int, DeviceRow | Floats] = {}
 
     def expect(self, index: int, setup: Setup, now: Moment) -> None:
         """Note that the pick after `now` will be made from this row."""
-        if self.is_remote:
-            width = self._logits.shape[1]
+        if not self.is_remote:
+            return
+        mask, width = _next_mask(setup, now), self._logits.shape[1]
+        few = None if mask is None else mask.sparse_ids
+        if _weighs_every_token(setup) and (few is None or len(few) >= _FEWEST):
+            self._expected_whole.append(index)
+        else:
             cuts = (part.top_k + _SPARE for part in setup.parts if isinstance(part, TopK))
             size = min(len(setup.vocabulary or ()) or width, width)
-            self._expected[index] = _Need(size, _next_mask(setup, now), max(next(cuts, 0), _LEADING))
+            self._expected[index] = _Need(size, mask, max(next(cuts, 0), _LEADING))
 
     def row(self, index: int) -> Any:
         """What to give to the chain's `sample`."""
         if not self.is_remote:
             return self._logits[index]
-        logits = self._logits
-        for size in {need.size for need in self._expected.values()}:
-            needs = {at: need for at, need in self._expected.items() if need.size == size}
-            for (at, need), head in zip(needs.items(), _heads(logits, needs, size), strict=True):
+        if self._expected or self._expected_whole:
+            self._bring()
+        return self._brought[index]
+
+    def _bring(self) -> None:
+        logits, by_size = self._logits, dict[int, dict[int, _Need]]()
+        for at, need in self._expected.items():
+            by_size.setdefault(need.size, {})[at] = need
+        tables = [_head_table(logits, needs, size) for size, needs in by_size.items()]
+        whole, *tables = _transferred([_rows_of(logits, self._expected_whole), *tables])
+        self._brought.update(zip(self._expected_whole, whole, strict=True))
+        for (size, needs), table in zip(by_size.items(), tables, strict=True):
+            for (at, need), head in zip(needs.items(), _heads(table, needs, size), strict=True):
                 fetches = partial(_fetched, logits, at, size), partial(_head_under, logits, at, need)
                 self._brought[at] = DeviceRow(logits.shape[1], size, head, *fetches)
-        self._expected.clear()
-        return self._brought[index]
+        self._expected, self._expected_whole = {}, []
+
+
+def _weighs_every_token(setup: Setup) -> bool:
+    """True unless the chain's first look at the logits is one that the leading tokens can settle."""
+    for part, slot in setup.running:
+        if isinstance(part, Temperature) and part.temperature == 0:
+            return False
+        if slot is not None and (isinstance(part, Filter) or not isinstance(part, ShiftStep)):
+            return not isinstance(part, TopK | MinP)
+    return not isinstance(setup.terminal, Greedy)
+
+
+def _rows_of(logits: Any, indices: list[int]) -> Any:
+    return logits if indices == list(range(len(logits))) else logits[indices]
+
+
+def _transferred(tables: list[Any]) -> list[Floats]:
+    """These tensors in float32 on the host, by one transfer."""
+    parts = [each.float().flatten() for each in tables if len(each)]
+    flat = (parts[0] if len(parts) == 1 else sys.modules["torch"].cat(parts)).cpu().numpy()
+    pieces = np.split(flat, np.cumsum([each.numel() for each in tables[:-1]], dtype=int))
+    return [piece.reshape(each.shape) for piece, each in zip(pieces, tables, strict=True)]
 
 
 def _next_mask(setup: Setup, now: Moment) -> TokenMask | None:
@@ -141,18 +180,23 @@ def _next_mask(setup: Setup, now: Moment) -> TokenMask | None:
     return None if isinstance(mask, TrialMask) else mask
 
 
-def _heads(logits: Any, needs: dict[int, _Need], size: int) -> Iterator[Head | None]:
-    """The head of each of these rows, in one transfer."""
-    count = min(max(need.leading for need in needs.values()), max(size // _SHARE, 64), size)
+def _head_table(logits: Any, needs: dict[int, _Need], size: int) -> Any:
+    """For each of these rows, on its device: its peak, its leading logits, their ids, and the peak's id."""
+    count = min(max(need.leading for need in needs.values()), max(size // _SHARE, _FEWEST), size)
     masks = [need.mask for need in needs.values()]
-    rows = logits[:, :size] if list(needs) == list(range(len(logits))) else logits[list(needs), :size]
+    rows = _rows_of(logits, list(needs))[:, :size]
     highest, best = rows.max(1, keepdim=True)  # of the barred tokens too, as it shows NaN and +inf
     if any(mask is not None for mask in masks):
         rows = rows.masked_fill(_barred(masks, rows), -math.inf)
     values, ids = rows.topk(count, sorted=False)
     ids, order = ids.sort()
     columns = (highest, values.gather(1, order), ids, best)
-    table = sys.modules["torch"].cat([each.float() for each in columns], 1).cpu().numpy()
+    return sys.modules["torch"].cat([each.float() for each in columns], 1)
+
+
+def _heads(table: Floats, needs: dict[int, _Need], size: int) -> Iterator[Head | None]:
+    """The head in each row of a `_head_table`."""
+    count, masks = table.shape[1] // 2 - 1, [need.mask for need in needs.values()]
     all_logits, all_ids = table[:, 1 : count + 1].astype(np.float64), table[:, count + 1 : -1].astype(np.intp)
     for at, (mask, lowest) in enumerate(zip(masks, all_logits.min(1).tolist(), strict=True)):
         tokens = Listed(all_ids[at], all_logits[at])
@@ -163,7 +207,8 @@ def _heads(logits: Any, needs: dict[int, _Need], size: int) -> Iterator[Head | N
 
 
 def _head_under(logits: Any, index: int, need: _Need, mask: TokenMask | None) -> Head | None:
-    return next(_heads(logits, {index: need._replace(mask=mask)}, need.size))
+    needs = {index: need._replace(mask=mask)}
+    return next(_heads(_transferred([_head_table(logits, needs, need.size)])[0], needs, need.size))
 
 
 def _barred(masks: list[TokenMask | None], rows: Any) -> Any:

@@ -20,6 +20,7 @@ from nobody_sampler import (
     sample_batch,
     steps,
 )
+from nobody_sampler.formats import import_settings
 from tests.runtimes.models import PERSON
 from tests.sampling.test_constrained import random_constraint
 from tests.steps.generators import random_history, random_logits, random_step, random_terminal
@@ -161,8 +162,28 @@ def test_only_the_rows_that_need_it_come_whole():
     logits = zipf_logits(128_256, 4)
     expected = list(map(alone, chains, logits))
     assert sample_batch(chains, far(logits)) == expected
-    assert Far.transfers[1:] == [128_256, 2]
-    assert Far.transfers[0] < 0.02 * logits.size
+    assert Far.transfers[1:] == [2]
+    assert 128_256 < Far.transfers[0] < 128_256 + 0.02 * logits.size
+
+
+@pytest.mark.parametrize("pattern", [None, "[^!]+!", "yes|no"])
+@pytest.mark.parametrize(
+    "fields",
+    [{}, {"temperature": 0.7}, {"temperature": 1.3, "top_p": 0.9}, {"presence_penalty": -1}],
+    ids=str,
+)
+def test_openais_defaults_take_one_transfer_for_the_whole_batch(fields, pattern, smollm2_vocabulary):
+    config = import_settings(fields | {"regex": pattern}, "openai").config
+    chains = [config.replace(seed=seed).compile(smollm2_vocabulary) for seed in range(12)]
+    chains.append(SamplerConfig.load("chat").compile(smollm2_vocabulary))
+    for seed in range(2):
+        logits = zipf_logits(len(smollm2_vocabulary) + 64, len(chains), seed)
+        for chain in chains:
+            chain.apply(logits[0])  # so that no mask is still to be worked out
+        expected = list(map(alone, chains, logits))
+        assert sample_batch(chains, far(logits)) == expected
+        assert len(Far.transfers) == 1
+        assert pattern != "yes|no" or Far.transfers[0] < 0.02 * logits.size
 
 
 @pytest.mark.parametrize("form", ["numpy", "far"])
