@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
+from nobody_sampler.checks import unknown_name
 from nobody_sampler.cli.output import result
 from nobody_sampler.config import bundled_presets
 from nobody_sampler.files import bundled_files, read_text
-from nobody_sampler.steps.model import unknown_name
 
 
 def presets(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, Self, TypeVar
 
 from nobody_sampler import steps
+from nobody_sampler.checks import shown, taking_aliases
 from nobody_sampler.config.usual_order import with_step
 from nobody_sampler.constraints import Constraint, Grammar, JsonSchema, Regex
 from nobody_sampler.errors import ConfigError
@@ -14,7 +15,6 @@ from nobody_sampler.sampling.options import ChainOptions, Part, check_addition
 from nobody_sampler.steps.base import with_main
 from nobody_sampler.steps.catalogue import KINDS, SHIFT_STEPS, built_step, step_kind
 from nobody_sampler.steps.dry import DEFAULT_BREAKERS
-from nobody_sampler.steps.model import shown, taking_aliases
 from nobody_sampler.steps.processors import priority_of
 
 _Config = TypeVar("_Config", bound=Any)  # `SamplerConfig`, which itself makes builders

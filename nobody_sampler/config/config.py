@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from pydantic import ConfigDict, Field, SkipValidation, model_serializer, model_validator
 
+from nobody_sampler.checks import FinishedError, shown
 from nobody_sampler.config.builder import BuilderMethods
 from nobody_sampler.config.documents import check_data, read_json, read_yaml, write_yaml
 from nobody_sampler.config.lint import Finding, findings
@@ -22,7 +23,6 @@ from nobody_sampler.sampling import SamplerChain
 from nobody_sampler.sampling.options import ChainOptions, Part, as_data, check_addition
 from nobody_sampler.steps import Dist, LogitsProcessor, ShiftStep, Step, Terminal
 from nobody_sampler.steps.catalogue import KINDS, as_step, kind_of
-from nobody_sampler.steps.model import FinishedError, shown
 from nobody_sampler.steps.processors import name_of
 from nobody_sampler.vocabulary import Vocabulary
 

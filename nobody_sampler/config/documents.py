@@ -14,10 +14,10 @@ from typing import Any
 import yaml
 
 from nobody_sampler import pasted
+from nobody_sampler.checks import shown
 from nobody_sampler.config.yaml_reader import NUMBER, WORDS, YamlFinder, YamlReader, offset_of
 from nobody_sampler.errors import ConfigError, LimitError, SamplerError
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
-from nobody_sampler.steps.model import shown
 
 _SCALARS = (str, int, float)
 _TAB_INDENT = re.compile(r"[ -]*+\t")

@@ -7,19 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field, field_validator
 
 from nobody_sampler import steps
-from nobody_sampler.config.config import SamplerConfig
-from nobody_sampler.config.stages import (
-    BEFORE_ANY_LIST,
-    LLAMA_NAMES,
-    LLAMA_ORDER,
-    STAGES,
-    TERMINALS,
-    Settings,
-    llama_order,
-)
-from nobody_sampler.steps.biases import Biases
-from nobody_sampler.steps.dry import DEFAULT_BREAKERS, BreakerList
-from nobody_sampler.steps.model import (
+from nobody_sampler.checks import (
     Count,
     Flag,
     Integer,
@@ -33,6 +21,18 @@ from nobody_sampler.steps.model import (
     unknown_name,
     whole,
 )
+from nobody_sampler.config.config import SamplerConfig
+from nobody_sampler.config.stages import (
+    BEFORE_ANY_LIST,
+    LLAMA_NAMES,
+    LLAMA_ORDER,
+    STAGES,
+    TERMINALS,
+    Settings,
+    llama_order,
+)
+from nobody_sampler.steps.biases import Biases
+from nobody_sampler.steps.dry import DEFAULT_BREAKERS, BreakerList
 
 _AtMostOne = Annotated[Number, Field(le=1)]
 

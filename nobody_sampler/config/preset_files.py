@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from nobody_sampler.checks import shown, unknown_name, unquoted, with_numbers
 from nobody_sampler.config.constraints import constraint_from_data, file_beside
 from nobody_sampler.config.documents import located, read_json, read_yaml
 from nobody_sampler.config.lengths import check_breakers, check_length
@@ -26,7 +27,6 @@ from nobody_sampler.steps.catalogue import (
     step_from_data,
     step_kind,
 )
-from nobody_sampler.steps.model import shown, unknown_name, unquoted, with_numbers
 
 FORMAT_VERSION = 1
 KEYS = (

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
+from nobody_sampler.checks import taking_aliases
 from nobody_sampler.config.config import SamplerConfig
 from nobody_sampler.steps import Step, Temperature, TopK, TopP
-from nobody_sampler.steps.model import taking_aliases
 
 
 @cache

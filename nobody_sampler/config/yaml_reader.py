@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from nobody_sampler.checks import shown
 from nobody_sampler.errors import ConfigError, SamplerError
 from nobody_sampler.limits import Limits
 from nobody_sampler.pasted import odd_space_remedy
-from nobody_sampler.steps.model import shown
 
 WORDS: dict[str, Any] = {
     spelling: value

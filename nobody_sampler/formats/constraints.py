@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from nobody_sampler.checks import shown, unknown_name
 from nobody_sampler.constraints import Choice, Constraint, Grammar, JsonSchema, Regex, structural_tag
 from nobody_sampler.errors import ConfigError, SamplerError
 from nobody_sampler.formats.programs import SILLYTAVERN
 from nobody_sampler.formats.values import is_set
 from nobody_sampler.limits import Limits
-from nobody_sampler.steps.model import shown, unknown_name
 
 _ANY_OBJECT = {"type": "object"}
 _TO_IMPORT_THE_REST = "Take it out to import the rest."

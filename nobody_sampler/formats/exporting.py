@@ -6,6 +6,7 @@ import math
 import warnings
 from typing import Any
 
+from nobody_sampler.checks import unknown_name
 from nobody_sampler.config import SamplerConfig, SamplerLike, as_config
 from nobody_sampler.config.flat import RANDOM_SEED
 from nobody_sampler.config.stages import STAGES, Settings, keeps_the_best
@@ -16,7 +17,6 @@ from nobody_sampler.formats.strict_schemas import why_not_strict
 from nobody_sampler.formats.targets import cannot_express
 from nobody_sampler.formats.values import OPENAI_BAN, Note
 from nobody_sampler.steps import Step, Temperature
-from nobody_sampler.steps.model import unknown_name
 from nobody_sampler.steps.processors import name_of
 
 _STAGE_OF_STEP = {stage.step: name for name, stage in STAGES.items()}

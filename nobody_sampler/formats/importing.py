@@ -11,6 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from nobody_sampler.checks import unknown_name
 from nobody_sampler.config.documents import located, read_json, read_yaml
 from nobody_sampler.constraints import ToolFormat
 from nobody_sampler.errors import ConfigError, SamplerError
@@ -30,7 +31,6 @@ from nobody_sampler.formats.programs import (
 )
 from nobody_sampler.formats.reader import Imported, gguf_settings, read_settings
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
-from nobody_sampler.steps.model import unknown_name
 from nobody_sampler.vocabulary.gguf import read_metadata
 
 FORMATS = (nobodywho.NAME, *PROGRAMS)

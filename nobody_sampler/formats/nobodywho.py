@@ -10,6 +10,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from nobody_sampler.checks import shown, unknown_name
 from nobody_sampler.config import SamplerConfig
 from nobody_sampler.config.documents import check_data
 from nobody_sampler.config.flat import RANDOM_SEED
@@ -23,7 +24,6 @@ from nobody_sampler.formats.values import Note
 from nobody_sampler.limits import Limits
 from nobody_sampler.steps import Step
 from nobody_sampler.steps.catalogue import step_from_data
-from nobody_sampler.steps.model import shown, unknown_name
 
 NAME = "nobodywho"
 _BAN = -3.4e38  # its JSON library writes -inf as null, and cannot read that back

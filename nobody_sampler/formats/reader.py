@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from nobody_sampler.checks import shown, unquoted
 from nobody_sampler.config import SamplerConfig
 from nobody_sampler.config.documents import check_data
 from nobody_sampler.config.lengths import check_length
@@ -42,7 +43,6 @@ from nobody_sampler.formats.tools import with_tools
 from nobody_sampler.formats.values import Converter, is_set
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.steps import BanPhrases, Dist, Greedy, Penalties, Step
-from nobody_sampler.steps.model import shown, unquoted
 
 _TEMPERATURES = ("temperature", "dynamic_temperature", "smoothing")
 _LISTABLE = (name for name in STAGES if name not in (*BEFORE_ANY_LIST, "suppressed"))

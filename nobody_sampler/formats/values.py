@@ -12,8 +12,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from nobody_sampler.checks import unquoted
 from nobody_sampler.config.flat import RANDOM_SEED, SAMPLER_LETTERS
-from nobody_sampler.steps.model import unquoted
 
 Note = Callable[[str], None]
 Converter = Callable[[Any, Note], Any]

@@ -16,6 +16,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from nobody_sampler.checks import shown
 from nobody_sampler.config import SamplerConfig
 from nobody_sampler.config.documents import read_json
 from nobody_sampler.config.stages import STAGES
@@ -26,7 +27,6 @@ from nobody_sampler.formats.programs import KOBOLDCPP, LLAMA_CPP, OPENAI, WEBUI
 from nobody_sampler.formats.reader import read_settings
 from nobody_sampler.limits import Limits
 from nobody_sampler.steps import Dist, Greedy, NoRepeatNgram, Penalties
-from nobody_sampler.steps.model import shown
 from nobody_sampler.steps.processors import name_of
 
 PRESET_KEY = "nobody_sampler"  # in `vllm_xargs`

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nobody_sampler.checks import shown
 from nobody_sampler.errors import ConfigError, LimitError, LogitsError, SamplerError
 from nobody_sampler.masking.masks import Ids, TokenMask, TrialMask
 from nobody_sampler.masking.matching import quick_mask
@@ -27,7 +28,6 @@ from nobody_sampler.steps import Greedy, MinP, ShiftStep, Temperature, TopK
 from nobody_sampler.steps.candidates import LARGEST, Listed
 from nobody_sampler.steps.device_view import DeviceRow, Head
 from nobody_sampler.steps.filters import Filter
-from nobody_sampler.steps.model import shown
 from nobody_sampler.steps.weights import Floats
 
 _LEADING = 512  # tokens of each row, unless a top-k wants more

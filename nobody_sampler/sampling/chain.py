@@ -18,6 +18,7 @@ from typing import Any, Self, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
+from nobody_sampler.checks import MAX_TOKEN_COUNT, shown
 from nobody_sampler.constraints import Constraint
 from nobody_sampler.errors import ConfigError, TokenRejectedError
 from nobody_sampler.sampling.answers import altered_at
@@ -29,7 +30,6 @@ from nobody_sampler.sampling.reports import Perf, Reporter, StepReport
 from nobody_sampler.sampling.setup import Setup
 from nobody_sampler.steps.base import Terminal
 from nobody_sampler.steps.logits_view import candidates_of
-from nobody_sampler.steps.model import MAX_TOKEN_COUNT, shown
 from nobody_sampler.steps.pick import Environment
 from nobody_sampler.steps.processors import name_of
 from nobody_sampler.vocabulary import Vocabulary

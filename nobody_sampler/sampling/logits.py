@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from nobody_sampler.checks import shown
 from nobody_sampler.errors import LogitsError
 from nobody_sampler.steps.candidates import saturated
-from nobody_sampler.steps.model import shown
 from nobody_sampler.steps.weights import Floats
 
 _FLOAT32 = np.dtype(np.float32)

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
+from nobody_sampler.checks import Count, Length, Model, Seed, Text, TokenId, shown, whole
 from nobody_sampler.constraints import Constraint
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.steps import IgnoreEos, LogitsProcessor, Step, Terminal
-from nobody_sampler.steps.model import Count, Length, Model, Seed, Text, TokenId, shown, whole
 from nobody_sampler.steps.processors import is_processor, name_of
 
 DEFAULT_SEED = 1234

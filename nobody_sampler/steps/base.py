@@ -14,9 +14,9 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
+from nobody_sampler.checks import Model
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.steps.candidates import Candidates
-from nobody_sampler.steps.model import Model
 from nobody_sampler.steps.pick import Environment, Pick
 
 TerminalState = Any  # any immutable value, such as mirostat's one number

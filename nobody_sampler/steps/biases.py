@@ -9,11 +9,11 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
+from nobody_sampler.checks import Count, ListOf, TokenId
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.masking.masks import Ids
 from nobody_sampler.steps.base import ProcessorPriority, Runner, ShiftStep, Tracker
 from nobody_sampler.steps.candidates import LARGEST, Candidates, Offsets
-from nobody_sampler.steps.model import Count, ListOf, TokenId
 from nobody_sampler.steps.pick import Environment, Pick
 
 BiasPairs = tuple[tuple[int, float], ...]

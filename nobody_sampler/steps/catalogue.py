@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
+from nobody_sampler.checks import nearest_name, shown, under_own_names, unknown_name, with_numbers
 from nobody_sampler.errors import ConfigError, SamplerError
 from nobody_sampler.steps import biases, dry, filters, infill, penalties, phrases, temperatures, terminals
 from nobody_sampler.steps.base import ShiftStep, Step, Terminal
-from nobody_sampler.steps.model import nearest_name, shown, under_own_names, unknown_name, with_numbers
 from nobody_sampler.steps.own_steps import Form, declared_name, form_of
 
 SHIFT_STEPS: tuple[type[ShiftStep], ...] = (

@@ -17,11 +17,11 @@ from typing import Annotated, ClassVar, Self
 import numpy as np
 from pydantic import Field
 
+from nobody_sampler.checks import Count, Flag, ListOf, NonNegative, Number, Text, TokenId
 from nobody_sampler.masking.masks import Ids
 from nobody_sampler.steps.base import Runner, Tracker
 from nobody_sampler.steps.breakers import Breakers
 from nobody_sampler.steps.candidates import LARGEST, Candidates, Offsets
-from nobody_sampler.steps.model import Count, Flag, ListOf, NonNegative, Number, Text, TokenId
 from nobody_sampler.steps.penalties import IncludePrompt, LastN, RepetitionStep
 from nobody_sampler.steps.pick import Environment, Pick
 

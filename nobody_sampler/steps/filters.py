@@ -8,9 +8,9 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from nobody_sampler.checks import Count, NonNegative, Number, Share
 from nobody_sampler.steps.base import StatelessStep
 from nobody_sampler.steps.candidates import Candidates, Drop
-from nobody_sampler.steps.model import Count, NonNegative, Number, Share
 from nobody_sampler.steps.pick import Pick
 
 MinKeep = Annotated[Count, Field(description="The fewest tokens to keep; 0 acts as 1.")]

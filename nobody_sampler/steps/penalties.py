@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from nobody_sampler.checks import Count, Flag, Length, NonNegative, Number, Positive, Window
 from nobody_sampler.masking.masks import Ids
 from nobody_sampler.steps.base import ProcessorPriority, Runner, ShiftStep, Tracker
 from nobody_sampler.steps.candidates import LARGEST, Candidates, Offsets, saturated
-from nobody_sampler.steps.model import Count, Flag, Length, NonNegative, Number, Positive, Window
 from nobody_sampler.steps.pick import Environment, Pick
 from nobody_sampler.steps.processors import SamplingContext
 from nobody_sampler.steps.weights import Floats

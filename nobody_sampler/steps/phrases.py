@@ -17,9 +17,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from nobody_sampler.checks import Flag, ListOf, Text
 from nobody_sampler.steps.base import ProcessorPriority, Runner, ShiftStep
 from nobody_sampler.steps.candidates import Candidates
-from nobody_sampler.steps.model import Flag, ListOf, Text
 from nobody_sampler.steps.pick import Environment, Pick
 
 # Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words, so each character is a unit.

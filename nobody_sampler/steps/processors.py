@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeGuard, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+from nobody_sampler.checks import shown
 from nobody_sampler.errors import ConfigError, LogitsError
 from nobody_sampler.steps.base import ProcessorPriority, Tracker
 from nobody_sampler.steps.candidates import Candidates, saturated
-from nobody_sampler.steps.model import shown
 from nobody_sampler.steps.pick import Pick
 
 

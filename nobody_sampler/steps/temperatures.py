@@ -8,9 +8,9 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
+from nobody_sampler.checks import NonNegative
 from nobody_sampler.steps.base import ProcessorPriority, StatelessStep
 from nobody_sampler.steps.candidates import LARGEST, Candidates, saturated
-from nobody_sampler.steps.model import NonNegative
 from nobody_sampler.steps.pick import Pick
 
 

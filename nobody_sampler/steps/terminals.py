@@ -8,9 +8,9 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
+from nobody_sampler.checks import NonNegative, Number, Positive, whole
 from nobody_sampler.steps.base import Terminal
 from nobody_sampler.steps.candidates import Candidates
-from nobody_sampler.steps.model import NonNegative, Number, Positive, whole
 from nobody_sampler.steps.pick import Pick
 
 

@@ -12,13 +12,13 @@ import traceback
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from nobody_sampler.checks import shown
 from nobody_sampler.config import SamplerConfig
 from nobody_sampler.constraints import ToolCalls, named_special_tokens
 from nobody_sampler.errors import ConfigError, LimitError, SamplerError
 from nobody_sampler.limits import Limits
 from nobody_sampler.runtimes.following import check_end_token
 from nobody_sampler.steps import NoRepeatNgram
-from nobody_sampler.steps.model import shown
 from nobody_sampler.vocabulary import Vocabulary
 
 PRESET_KEY, TICKET_KEY = "nobody_sampler", "nobody_sampler_ticket"
