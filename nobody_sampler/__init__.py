@@ -1,4 +1,4 @@
-"""Declare a sampler once, run it in any Python runtime, and get output that is always valid.
+"""Declare a sampler once, run it in any Python runtime, and get a valid answer that is the model's own.
 
 Each name is imported when it is first used, so a program loads only the parts that it needs.
 """
@@ -41,6 +41,7 @@ if typing.TYPE_CHECKING:
         ConstraintError,
         LimitError,
         LogitsError,
+        OverruledError,
         SamplerError,
         TokenRejectedError,
         UnsupportedError,
@@ -90,6 +91,7 @@ __all__ = [
     "LogitsProcessor",
     "Matcher",
     "Named",
+    "OverruledError",
     "ProcessorPriority",
     "Regex",
     "Repeat",

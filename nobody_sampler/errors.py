@@ -80,6 +80,18 @@ class LimitError(ConstraintError):
     """An input is past one of the `Limits`."""
 
 
+class OverruledError(ConstraintError):
+    """The answer is valid, but holds a value that the model did not mean. Its text can be sent back to it.
+
+    Attributes:
+        value: what `parsed(strict=False)` gives, or the tool calls.
+        overruled: for each place, the JSON that the model wanted there.
+    """
+
+    value: Any
+    overruled: dict[str, str]
+
+
 class TokenRejectedError(SamplerError):
     """A token is not allowed here. The chain or matcher is unchanged."""
 
@@ -89,4 +101,4 @@ class LogitsError(SamplerError):
 
 
 class BudgetWarning(UserWarning):
-    """The token budget cut short, wrote or left out some values of an answer."""
+    """`may_shorten()` cannot be kept to, since no valid text fits in the runtime's own limit."""

@@ -86,11 +86,19 @@ class BuilderMethods(Generic[_Config]):
         return self._with(seed=seed)
 
     def max_tokens(self, max_tokens: int | None) -> Self:
-        """Generate at most this many text tokens. A constrained text is finished within them."""
+        """Generate at most this many text tokens. A text that needs more is cut off."""
         return self._with(max_tokens=max_tokens)
 
+    def may_shorten(self, *places: str) -> Self:
+        """Let these values give way, so that a constrained text is whole within `max_tokens`.
+
+        `may_shorten("/summary", "/items/*/note")` changes no other value. With no places, any value may give
+        way, and the text is always valid.
+        """
+        return self._with(may_shorten=places or True)
+
     def reserve_tokens(self, reserve_tokens: int | None) -> Self:
-        """Keep this much of `max_tokens` for each value still to come. `None` works it out; 0 keeps none."""
+        """Keep this much of `max_tokens` for each value still to come. It implies `may_shorten`."""
         return self._with(reserve_tokens=reserve_tokens)
 
     def max_reasoning_tokens(self, max_reasoning_tokens: int | None) -> Self:

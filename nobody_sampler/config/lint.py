@@ -62,10 +62,6 @@ def findings(
         found.append(
             Finding("adaptive_p_without_filter", "terminal", message, "Add min_p: 0.05 to the steps.")
         )
-    if constraint is not None and max_tokens is None:
-        message = "Without max_tokens, a runtime's own limit can cut the text off before it is valid."
-        remedy = "Set max_tokens, and the text will be finished within it."
-        found.append(Finding("constraint_without_max_tokens", "constraint", message, remedy))
     return found
 
 

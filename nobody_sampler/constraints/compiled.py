@@ -57,13 +57,13 @@ class CompiledConstraint:
         The other arguments mean what they do in a sampler. Accept only tokens that `fits` allows, or else the
         `closing_token`, and the text keeps to them.
         """
-        return Matcher(self.guide(stop_ids, max_tokens, reserve_tokens, max_reasoning_tokens))
+        router, limits = self.guide(stop_ids).router, (max_tokens, reserve_tokens, max_reasoning_tokens)
+        return Matcher(Guide(router, None if limits == (None, None, None) else Budget(router, *limits)))
 
-    def guide(self, stop_ids: Iterable[int], *limits: int | None) -> Guide:
-        """What a matcher with these stop ids and limits runs on. A chain keeps its own positions."""
+    def guide(self, stop_ids: Iterable[int]) -> Guide:
+        """What a matcher with these stop ids runs on. A chain keeps its own positions."""
         stops = sorted(set(checked_ids(self.vocabulary, stop_ids, "stop_ids")) - set(self.vocabulary.eos_ids))
-        router = self._router_with(tuple(stops)) if stops else self._router
-        return Guide(router, None if limits == (None, None, None) else Budget(router, *limits))
+        return Guide(self._router_with(tuple(stops)) if stops else self._router)
 
 
 def altered_values(

@@ -16,16 +16,18 @@ def token_limit(config: SamplerConfig) -> int | None:
 
 
 def within(config: SamplerConfig, vocabulary: Vocabulary, room: int | None) -> SamplerConfig:
-    """The config for a call that lets only `room` tokens through, which are then a budget like any other."""
+    """The config for a call that lets only `room` tokens through, which then act as `max_tokens`."""
     limit = token_limit(config)
-    if room is None or (limit is not None and limit <= room):
+    if room is None or room < 1 or (limit is not None and limit <= room):
         return config
+    if config.constraint is None or not config.shortens:
+        return config.replace(max_tokens=room)
     try:
-        bounded = config.replace(max_tokens=room - (config.constraint is not None))
+        bounded = config.replace(max_tokens=room - 1)  # the end token counts
         bounded.compile(vocabulary)
     except ConfigError as error:
-        warn(f"The runtime allows only {room:,} token(s) here, so the text may be cut off. {error.cause}")
-        return config
+        warn(f"The runtime allows only {room:,} token(s) here, so the text will be cut off. {error.cause}")
+        return config.replace(max_tokens=room, may_shorten=False, reserve_tokens=None)
     return bounded
 
 

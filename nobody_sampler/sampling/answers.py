@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from nobody_sampler.constraints.compiled import altered_values
-from nobody_sampler.masking.matching import Change
+from nobody_sampler.constraints import Constraint
+from nobody_sampler.errors import ConstraintError
+from nobody_sampler.sampling.altering import altered_at
 from nobody_sampler.sampling.record import Moment, Reason
-from nobody_sampler.sampling.setup import Setup
+from nobody_sampler.sampling.setup import Setup, is_steered
+
+_REMEDIES = {
+    Reason.ROOM: "Raise max_tokens, or name these places in may_shorten.",
+    Reason.LOOP: "Raise the repeats of stop_loops if the data really repeats.",
+    Reason.BAN: "Take the phrase off the list, or let the constraint do without it.",
+    Reason.TOO_HARD: "Raise the limit, or make the constraint simpler.",
+}
 
 
 @dataclass(frozen=True)
@@ -19,41 +28,68 @@ class Answer:
         text: exactly the text that the constraint saw, without the end token or the stop string.
         finish_reason: `"stop"`, `"closed"` (valid, but some picks were steered) or `"length"` (cut off).
         altered: the places of the values that were cut short, written or left out for the model.
+        unasked: those of them that no setting allowed, by their reason.
     """
 
     text: str
     finish_reason: str
     altered: list[str] = field(default_factory=list)
+    unasked: dict[Reason, list[str]] = field(default_factory=dict, repr=False, compare=False)
+    constraint: Constraint | None = field(default=None, repr=False, compare=False)
 
     def __iter__(self) -> Iterator[str]:
         return iter((self.text, self.finish_reason))
 
+    def parsed(self, strict: bool | None = None) -> Any:
+        """The answer without any reasoning: under a JSON schema its data or object, otherwise its text.
+
+        It is a `ConstraintError` if the text was cut off, or if a value was changed without leave. With
+        `strict=True` any change is one, and with `strict=False` only a text that is not valid.
+        """
+        self.check(strict)
+        return self.text if self.constraint is None else self.constraint.parse(self.text)
+
+    def check(
+        self, strict: bool | None = None, place: str = "parsed()", more_room: str = "Raise max_tokens"
+    ) -> None:
+        """Raise what `parsed(strict)` would."""
+        if self.finish_reason == "length" and not self._is_whole_enough(strict):
+            raise ConstraintError(
+                "The answer was cut off before it was complete.",
+                place=place,
+                remedy=f'{more_room}, or let values give way: may_shorten("/summary"), or may_shorten().',
+            )
+        for reason, places in self.unasked.items() if strict is not False else ():
+            raise ConstraintError(
+                describe_altered(places, reason.value), place=place, remedy=_REMEDIES[reason]
+            )
+        if strict and self.altered:
+            remedy = f"{more_room} for more room, unless the model was looping."
+            raise ConstraintError(describe_altered(self.altered), place=place, remedy=remedy)
+
+    def _is_whole_enough(self, strict: bool | None) -> bool:
+        """Whether a text that was cut off may be handed out."""
+        if self.constraint is None:
+            return not strict
+        return strict is False and self.constraint.matches(self.text)
+
 
 def answer_at(setup: Setup, end: Moment) -> Answer:
     """The answer of a sequence that goes no further than this moment."""
-    return Answer(setup.text(end), end.finish or "length", altered_at(setup, end))
+    finish = end.finish or "length"
+    if end.finish is None and end.position and end.position.state.can_end and not end.position.state.threads:
+        finish = "closed" if is_steered(end) else "stop"  # only the end token could have followed
+    altered, shortens = altered_at(setup, end), setup.options.shortens
+    # Each reason that can change a value unasked, with the places where it has leave to.
+    leave: dict[Reason, Sequence[str]] = {Reason.BAN: (), Reason.TOO_HARD: ()}
+    leave |= {Reason.ROOM: shortens} if isinstance(shortens, tuple) else {}
+    unasked = {
+        why: found for why in leave if altered and (found := altered_at(setup, end, [why], leave[why]))
+    }
+    return Answer(setup.text(end), finish, altered, unasked, setup.constraint)
 
 
-def altered_at(setup: Setup, now: Moment, reasons: Collection[Reason] = tuple(Reason)) -> list[str]:
-    """The places of the values that were changed for one of these reasons."""
-    guide, constraint = setup.guide, setup.constraint
-    if guide is None or constraint is None or now.position is None:
-        return []
-    # A constraint that was added late has read only the tokens that moved its position.
-    read = [each for each in now.generated() if each.before and each.position is not each.before.position]
-    changes = [
-        Change(at, steered.wanted)
-        for at, each in enumerate(read)
-        if (steered := each.steered) and not steered.is_harmless and steered.reason in reasons
-    ]
-    if now.finish == "closed" and not setup.end_ids and Reason.ROOM in reasons:
-        changes.append(Change(len(read), None))
-    return (
-        altered_values(constraint, *guide.decisions(now.position, changes, setup.spelled)) if changes else []
-    )
-
-
-def describe_altered(places: list[str]) -> str:
+def describe_altered(places: Collection[str], subject: str = "The token budget or stop_loops") -> str:
     """A sentence that names them."""
     names = ", ".join(place or "the answer as a whole" for place in places)
-    return f"The token budget or stop_loops cut short, wrote or left out: {names}."
+    return f"{subject} cut short, wrote or left out: {names}."

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from nobody_sampler.checks import MAX_TOKEN_COUNT, shown
 from nobody_sampler.constraints import Constraint
 from nobody_sampler.errors import ConfigError, TokenRejectedError
-from nobody_sampler.sampling.answers import altered_at
+from nobody_sampler.sampling.altering import altered_at
 from nobody_sampler.sampling.judges import Draw
 from nobody_sampler.sampling.options import DEFAULT_SEED, ChainOptions, Part, check_addition
 from nobody_sampler.sampling.picking import judges_of, options, pick, trace
@@ -63,10 +63,10 @@ class SamplerChain:
         vocabulary: needed by constraints, stop strings and the steps that read tokens' texts.
         seed: from 0 to 2^64 - 1, or `None` for a fresh one at each reset.
         no_perf: do not time the picks.
-        max_tokens: the most text tokens. A constrained text is finished within them.
+        max_tokens: the most text tokens. A text that needs more is cut off.
         stop_token_ids: tokens that end the text, beside the vocabulary's end tokens.
         stop_strings: strings that end the text and are not part of it.
-        reserve_tokens, max_reasoning_tokens, stop_loops: as in a preset.
+        may_shorten, reserve_tokens, max_reasoning_tokens, stop_loops: as in a preset.
     """
 
     def __init__(
@@ -76,6 +76,7 @@ class SamplerChain:
         seed: int | None = DEFAULT_SEED,
         no_perf: bool = False,
         max_tokens: int | None = None,
+        may_shorten: bool | Iterable[str] = False,
         stop_token_ids: Iterable[int] = (),
         stop_strings: Iterable[str] = (),
         reserve_tokens: int | None = None,
@@ -91,6 +92,7 @@ class SamplerChain:
         given = ChainOptions(
             seed=seed,
             max_tokens=max_tokens,
+            may_shorten=may_shorten,
             stop_token_ids=stop_token_ids,
             stop_strings=stop_strings,
             reserve_tokens=reserve_tokens,
@@ -220,8 +222,7 @@ class SamplerChain:
 
     @property
     def altered(self) -> list[str]:
-        """The values that the budget or `stop_loops` cut short, wrote or left out. All others are the
-        model's.
+        """The places of the values that were cut short, written or left out for the model.
 
         Under a JSON schema they are JSON Pointers. Otherwise they are the names of `Named` parts, or `""`.
         """

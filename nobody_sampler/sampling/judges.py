@@ -11,6 +11,7 @@ from typing import ClassVar, NamedTuple
 
 from nobody_sampler.masking.masks import TokenMask
 from nobody_sampler.masking.matching import Detour, Guide, Position, Verdict
+from nobody_sampler.sampling.altering import altered_at
 from nobody_sampler.sampling.record import Moment, Reason, Steered
 from nobody_sampler.sampling.setup import Setup
 from nobody_sampler.steps.logits_view import candidates_of
@@ -137,14 +138,24 @@ class Reasoning(Steerer):
 
 
 class Room(Steerer):
-    """Keeps room to finish the text within `max_tokens`."""
+    """Keeps room to finish the text within `max_tokens`, by changing only what `may_shorten` allows."""
 
     reason = Reason.ROOM
 
     def detour(self, picked: Moment, after: Position) -> Detour | None:
-        if after.allowance.is_easy or self.guide.budget is None:
+        setup, now, budget = self.setup, picked.before, self.guide.budget
+        assert now is not None and budget is not None
+        is_overdue = (
+            setup.deadline is not None and picked.count > setup.deadline and self.guide.steering.grows(after)
+        )
+        if after.allowance.is_easy and not is_overdue:
             return None
-        return self._steer(picked, after, self.guide.budget.verdict(after))
+        detour = self._steer(picked, after, Verdict.LATE if is_overdue else budget.verdict(after))
+        if detour is None or not isinstance(places := setup.options.shortens, tuple):
+            return detour
+        stand_in = int(way_out(setup, now, detour.token).ids()[0])
+        trial = setup.after(now, stand_in, Steered(picked.token, self.reason))
+        return None if altered_at(setup, trial, allowed=places, since=now.count) else detour
 
 
 class Loops(Steerer):

@@ -2,15 +2,28 @@
 
 `... and so on and so on and so on` ends in three rounds of ` and so on`. Any such ending also stands one
 round earlier, so the earlier places of the last few bytes give the only lengths worth trying.
+
+Data repeats too. Five rounds of `0.0, ` are no loop if the prompt has `0.0` five times, however it is laid
+out there. So a round may come as often as its words do in the prompt.
 """
 
 from __future__ import annotations
+
+import re
+from collections import Counter
+from statistics import median_high
 
 from nobody_sampler.sampling.options import LoopLimit
 from nobody_sampler.steps.base import Tracker
 from nobody_sampler.steps.candidates import Candidates
 from nobody_sampler.steps.pick import Pick
 from nobody_sampler.vocabulary import Vocabulary
+
+_NOT_COPIED = re.compile(
+    rb""""[^"]*"\s*:|\w+=|</?[\w=]+>|\\[nrt]|\.0+\b"""
+)  # keys, tags, escapes, and 2.0 for 2
+_WORD = re.compile(rb"[\w\x80-\xff]+(?:\.\d+)?")
+_SYMBOL = re.compile(rb'[^\s",:\[\]{}\\]')
 
 
 class LoopFinder(Tracker):
@@ -22,6 +35,7 @@ class LoopFinder(Tracker):
         super().__init__()
         self._limit, self._texts = limit, vocabulary.texts if vocabulary else ()
         self._written = bytearray()
+        self._prompt = 0, b""  # its length in tokens, and its text in lower case
 
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
         """Nothing happens here: the finished pick is judged."""
@@ -37,8 +51,11 @@ class LoopFinder(Tracker):
     def pop(self) -> None:
         del self._written[-len(self._bytes_of(self.history.pop())) :]
 
-    def round_from(self, token: int) -> bytes | None:
-        """If the text repeats itself with this token added: one round of the loop, from that token on."""
+    def round_from(self, token: int, history: list[int]) -> bytes | None:
+        """If the text repeats itself with this token added: one round of the loop, from that token on.
+
+        `history` is the prompt and the generated tokens.
+        """
         limit, piece = self._limit, self._bytes_of(token)
         text = self._written[-limit.max_period - limit.min_length :] + piece
         ending, end = text[-max(limit.min_length // 2, 1) :], len(text) - 1
@@ -51,6 +68,25 @@ class LoopFinder(Tracker):
                 break
             stretch = (self._written[-length:] + piece)[-length:]
             if stretch[period:] == stretch[:-period]:
-                start = -len(piece) % period
-                return bytes(stretch[-period:] * 2)[start : start + period]
+                start, round = -len(piece) % period, bytes(stretch[-period:])
+                copies = self._copies_in_prompt(round, history)
+                # The round after the last copy may begin as the others do.
+                needed = period * (copies + 2) if copies > 1 else 0
+                stretch = (self._written[-needed:] + piece)[-needed:] if needed else stretch
+                is_loop = len(stretch) >= needed and stretch[period:] == stretch[:-period]
+                return (round * 2)[start : start + period] if is_loop else None
         return None
+
+    def _copies_in_prompt(self, round: bytes, history: list[int]) -> int:
+        """How many rounds the prompt has the words for, or the symbols if a round has no word."""
+        if self._prompt[0] != (size := len(history) - len(self.history)):
+            self._prompt = size, b"".join(map(self._bytes_of, history[:size])).lower()
+        # A round begins anywhere, so the pieces are taken from the middle of three.
+        text, prompt = _NOT_COPIED.sub(lambda found: b" " * len(found[0]), round * 3).lower(), self._prompt[1]
+        for pattern in (_WORD, _SYMBOL):
+            pieces = Counter(
+                each[0] for each in pattern.finditer(text) if len(round) <= each.start() < 2 * len(round)
+            )
+            if counts := [count // times for each, times in pieces.items() if (count := prompt.count(each))]:
+                return median_high(counts)
+        return prompt.count(b"\n" if rb"\n" in round * 2 else round.lower())

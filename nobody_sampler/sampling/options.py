@@ -7,8 +7,21 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from nobody_sampler.checks import Count, Length, Model, Seed, Text, TokenId, shown, whole
-from nobody_sampler.constraints import Constraint
+from nobody_sampler.checks import (
+    AnyText,
+    Count,
+    Flag,
+    Length,
+    ListOf,
+    Model,
+    Seed,
+    Text,
+    TokenId,
+    shown,
+    whole,
+)
+from nobody_sampler.constraints import Constraint, ToolCalls
+from nobody_sampler.constraints.places import check_places
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.steps import IgnoreEos, LogitsProcessor, Step, Terminal
 from nobody_sampler.steps.processors import is_processor, name_of
@@ -39,7 +52,11 @@ class ChainOptions(Model):
         default=DEFAULT_SEED, description="From 0 to 2^64 - 1, or null for a fresh one at each reset."
     )
     max_tokens: Length | None = Field(
-        default=None, description="The most text tokens. A constrained text is finished within them."
+        default=None, description="The most text tokens. A text that needs more is cut off."
+    )
+    may_shorten: Flag | ListOf[AnyText] = Field(
+        default=False,
+        description="What may give way so that a constrained text fits: a list of places, or true for all.",
     )
     stop_token_ids: tuple[TokenId, ...] = Field(
         default=(), description="A list of tokens that end the text, beside the vocabulary's end tokens."
@@ -49,7 +66,7 @@ class ChainOptions(Model):
     )
     reserve_tokens: Count | None = Field(
         default=None,
-        description="Room kept for each value still to come; 0 keeps none. By default it follows max_tokens.",
+        description="Room kept for each value still to come; 0 keeps none. It implies may_shorten.",
     )
     max_reasoning_tokens: Count | None = Field(
         default=None, description="The most tokens of reasoning. Then its end marker is written."
@@ -58,6 +75,18 @@ class ChainOptions(Model):
         default=None,
         description="End a value, list or text that repeats itself: true, or the repeats allowed.",
     )
+
+    @property
+    def shortens(self) -> bool | tuple[str, ...]:
+        """The places that may give way to `max_tokens`, or True for all, or False for none."""
+        return self.may_shorten or self.reserve_tokens is not None
+
+    @field_validator("may_shorten", mode="before")
+    @classmethod
+    def _as_places(cls, given: Any) -> Any:
+        if given is None or (isinstance(given, list | tuple) and not given):
+            return False
+        return [given] if isinstance(given, str) else given
 
     @field_validator("stop_loops", mode="before")
     @classmethod
@@ -81,6 +110,10 @@ def check_addition(options: ChainOptions, parts: Iterable[Part], part: object, p
             place="stop_strings",
             remedy="Leave out the stop strings, and let the constraint say where the text ends.",
         )
+    if isinstance(part, Constraint) and isinstance(places := options.may_shorten, tuple):
+        # A chat may be given its tools later.
+        is_turn = isinstance(part, ToolCalls)
+        check_places(part, [each for each in places if is_turn or not each.startswith("/tool_calls/")])
     for earlier in parts:
         if isinstance(earlier, Terminal):
             what = "a second terminal" if isinstance(part, Terminal) else "anything else"
@@ -114,7 +147,9 @@ def as_data(options: ChainOptions, parts: Iterable[Part]) -> dict[str, Any]:
         else:
             data["steps"].append(part.to_data() if isinstance(part, Step) else name_of(part))
     given = {name: getattr(options, name) for name in ChainOptions.model_fields}
-    limits = {name: _plain(value) for name, value in given.items() if value not in (None, ())}
+    limits = {
+        name: _plain(value) for name, value in given.items() if value not in (None, ()) and value is not False
+    }
     constraint = {"constraint": data.pop("constraint")} if "constraint" in data else {}
     return data | {"seed": options.seed} | limits | constraint
 

@@ -6,17 +6,21 @@ assignment, which Ctrl-C cannot split; a rollback follows `before`; and a fork s
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from nobody_sampler.masking.matching import Position
 from nobody_sampler.sampling.phrase_guard import Phrases
 from nobody_sampler.sampling.stops import Stops
 from nobody_sampler.steps.base import TerminalState
+from nobody_sampler.steps.weights import Floats
 
 FinishReason = Literal["stop", "length", "closed"]
+_Result = TypeVar("_Result")
+Errand = Generator[list[int], Floats, _Result]
+"""Work that needs the model: `row = yield tokens` gives its logits after these generated tokens."""
 
 
 class Reason(Enum):

@@ -13,22 +13,19 @@ safe to show. If Ctrl-C comes in the middle of a step, that step starts again.
 from __future__ import annotations
 
 import codecs
-from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from nobody_sampler.sampling.drafting import Guess
 from nobody_sampler.sampling.judges import Draw
 from nobody_sampler.sampling.picking import judges_of, pick
-from nobody_sampler.sampling.record import Moment
+from nobody_sampler.sampling.record import Errand, Moment
 from nobody_sampler.sampling.rewinding import Rewinds
 from nobody_sampler.sampling.setup import Setup
+from nobody_sampler.sampling.shortening import Shortening
 from nobody_sampler.steps.weights import Floats
-
-_Result = TypeVar("_Result")
-Errand = Generator[list[int], Floats, _Result]
-"""Work that needs the model: `row = yield tokens` gives its logits after these generated tokens."""
 
 
 class Reviser(Protocol):
@@ -59,6 +56,8 @@ class Run:
         self.setup, self.now, self._settled = setup, start, start
         self.judges = judges_of(setup)
         self.revisers: list[Reviser] = []
+        if setup.guide and setup.max_tokens and isinstance(places := setup.options.shortens, tuple):
+            self.revisers.append(Shortening(setup, setup.max_tokens, places))
         self.scores: dict[Moment, Any] = {}
         self._suppressed, self._score = suppressed, score
         self._rewinds = setup.guard and Rewinds(setup, setup.guard)

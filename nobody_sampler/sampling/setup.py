@@ -15,7 +15,7 @@ from typing import Any, Self, cast
 from nobody_sampler.constraints import Constraint, named_special_tokens
 from nobody_sampler.errors import ConfigError, LogitsError, SamplerError, TokenRejectedError
 from nobody_sampler.masking.masks import TokenMask
-from nobody_sampler.masking.matching import Guide, Matcher, Position
+from nobody_sampler.masking.matching import Budget, Guide, Matcher, Position
 from nobody_sampler.sampling.drafting import Drafter, Guess
 from nobody_sampler.sampling.endings import known_ending, phrases_after
 from nobody_sampler.sampling.history import History, Slot
@@ -44,6 +44,7 @@ class Setup:
             none.
         spelled: the special tokens that the constraint names. They are kept in the text, or it could not be
             parsed.
+        deadline: after so many tokens, the places of `may_shorten` grow no more. Only a run sets it.
     """
 
     def __init__(self, environment: Environment, options: ChainOptions, stream: int) -> None:
@@ -57,6 +58,7 @@ class Setup:
         self.guide: Guide | None = None
         self.spelled: Collection[int] = ()
         self.guard: PhraseGuard | None = None
+        self.deadline: int | None = None
         self.stops: StopFinder | None = None
         if options.stop_strings:
             vocabulary = environment.needed_vocabulary("to find stop_strings in the text", "stop_strings")
@@ -134,12 +136,15 @@ class Setup:
         vocabulary = self.environment.needed_vocabulary(
             "to turn a constraint into allowed tokens", "constraint"
         )
-        left = None if self.max_tokens is None else max(self.max_tokens - now.count, 0)
-        # Leaving a loop takes the budget's routes, which any of the three limits brings in.
-        reserve = 0 if options.stop_loops and left is None else options.reserve_tokens
-        guide = constraint.compile(vocabulary).guide(
-            self.end_ids, left, reserve, options.max_reasoning_tokens
+        guide = constraint.compile(vocabulary).guide(self.end_ids)
+        left = (
+            None if self.max_tokens is None or not options.shortens else max(self.max_tokens - now.count, 0)
         )
+        if options.stop_loops or (left, options.max_reasoning_tokens) != (None, None):
+            limits = left, options.reserve_tokens, options.max_reasoning_tokens
+            guide = Guide(
+                guide.router, Budget(guide.router, *limits, is_partial=options.shortens is not True)
+            )
         position = guide.start()
         self.constraint, self.guide = constraint, guide
         self.spelled = named_special_tokens(constraint, vocabulary)
@@ -260,6 +265,8 @@ class Setup:
         # With no end token to pick, the text is over when nothing more can or may be written.
         assert guide is not None
         allowed = guide.mask(position).ids().tolist()
+        if allowed and self.options.shortens is not True:
+            return "length" if count == limit else None
         if any(guide.fits(position, token) for token in allowed):
             return None
         return "closed" if allowed or steered or is_steered(now) else "stop"
@@ -268,7 +275,8 @@ class Setup:
         """If the text repeats itself with this token added: one round of the loop, from that token on."""
         if not self.options.stop_loops:
             return None
-        return cast(LoopFinder, self.history.seek(now).runners[0]).round_from(token)
+        history = self.history.seek(now)
+        return cast(LoopFinder, history.runners[0]).round_from(token, history.tokens)
 
     # What a pick needs
 

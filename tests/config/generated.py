@@ -90,7 +90,7 @@ CONSTRAINT_KEYS = {
     "extra_keys": {"type": ["boolean", "null"]},
     "max_digits": {"type": "integer", "minimum": 1},
     "dialect": {"enum": ["standard", "lenient"]},
-    "syntax": {"enum": ["auto", "lark", "gbnf"]},
+    "syntax": {"enum": ["auto", "lark", "gbnf", "xgrammar"]},
     "start": {"type": ["string", "null"], "description": "The rule to start from."},
 }
 TOOL_CHOICE = {"choice": {"type": ["string", "object"], "description": "auto, required, none, or a tool."}}
@@ -162,6 +162,11 @@ def preset_schema():
         "steps": {"type": "array", "items": {"anyOf": one_step(SHIFT_STEPS)}},
         "terminal": {"anyOf": one_step(TERMINALS)},
         **field_schemas(ChainOptions),
+        "may_shorten": {
+            "description": ChainOptions.model_fields["may_shorten"].description,
+            "type": ["boolean", "string", "array", "null"],
+            "items": {"type": "string"},
+        },
         "stop_loops": {
             "description": ChainOptions.model_fields["stop_loops"].description,
             "anyOf": [

@@ -37,9 +37,7 @@ def test_order_and_effect(config, expected):
 
 
 def test_constraints():
-    assert found(B.constrain_with_regex("a+").penalties(1.1).dist()) == [
-        ("constraint_without_max_tokens", "constraint")
-    ]
+    assert found(B.constrain_with_regex("a+").penalties(1.1).dist()) == []
     json = B.constrain_with_json_schema({"type": "object"}).max_tokens(50)
     assert found(json.penalties(1.1).dist()) == [("penalty_fights_constraint", "steps[0].penalties")]
     assert found(json.dry().dist()) == [("penalty_fights_constraint", "steps[0].dry")]

@@ -79,7 +79,7 @@ def logits_after(case, tokens):
 
 def chain_for(case):
     constraint, chain, setting, _ = case.split("-")
-    builder = _SETTINGS[setting](build_sampler().seed(len(case)))
+    builder = _SETTINGS[setting](build_sampler().may_shorten().seed(len(case)))
     if (constraint := _CONSTRAINTS[constraint]()) is not None:
         builder = builder.constrain(constraint)
         builder = builder.max_reasoning_tokens(20) if constraint.after else builder

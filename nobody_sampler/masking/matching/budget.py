@@ -47,16 +47,28 @@ class Allowance:
 
 
 class Budget:
-    """Gives each position its `Allowance`. It has no state, so going back is keeping an old position."""
+    """Gives each position its `Allowance`. It has no state, so going back is keeping an old position.
+
+    With `is_partial` only some values may give way. So the others get a generous reserve, and a budget that
+    no text fits is no error.
+    """
 
     def __init__(
-        self, router: Router, max_tokens: int | None, share: int | None, most_reasoning: int | None
+        self,
+        router: Router,
+        max_tokens: int | None,
+        share: int | None,
+        most_reasoning: int | None,
+        is_partial: bool = False,
     ) -> None:
+        self._is_partial = is_partial
         self._router = router
         self.max_tokens = _count(max_tokens, "max_tokens")
         self._most_reasoning = _count(most_reasoning, "max_reasoning_tokens")
         share = _count(share, "reserve_tokens")
-        self.reserve = Reserve(router, self.max_tokens, share) if self.max_tokens and share != 0 else None
+        self.reserve = (
+            Reserve(router, self.max_tokens, share, is_partial) if self.max_tokens and share != 0 else None
+        )
         self._most_reserved = self.max_tokens // 2 if self.max_tokens and self.reserve else 0
 
     def start(self) -> Position:
@@ -66,13 +78,15 @@ class Budget:
             route = router.route(position) or Route()
             if route.length > left:
                 route = router.best_route(position) or route
-            if route.length > left:
+            if route.length > left and not self._is_partial:
                 raise ConfigError(
                     f"The budget is too small: the shortest valid text found takes {route.length} tokens.",
                     place="max_tokens",
                     remedy=f"Raise max_tokens to at least {route.length}.",
                 )
-        return position._replace(allowance=Allowance(left, route, True, True, 0))
+        return position._replace(
+            allowance=Allowance(left, route, route is None or route.length <= left, True, 0)
+        )
 
     def after(self, here: Position, token: int, state: State) -> Position:
         """The position after an allowed token, whether or not it fits."""

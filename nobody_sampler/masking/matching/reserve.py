@@ -30,7 +30,7 @@ from .probes import Probe
 from .rooms import SPACING, Room
 from .routes import Router
 
-_SHARES = 12  # by default a value's share is this part of the budget
+_SHARES, _GENEROUS_SHARES = 12, 4  # by default a value's share is this part of the budget
 _LARGEST_SHARE = 256
 _LONGEST_ITEM = 512  # tokens that we look back for the start of the last item
 _SAFE_NUMBER, _LONGEST_WORD = 14, 32  # bytes
@@ -48,9 +48,13 @@ class Verdict(Enum):
 
 
 class Reserve:
-    """`share` is the room for each value still to come; None works it out from the budget."""
+    """`share` is the room for each value still to come; None works it out from the budget.
 
-    def __init__(self, router: Router, max_tokens: int, share: int | None) -> None:
+    With `is_generous` the later values will not be shortened, so each always gets a large share.
+    """
+
+    def __init__(self, router: Router, max_tokens: int, share: int | None, is_generous: bool) -> None:
+        self._is_generous = is_generous
         self._router, self._masker = router, router.masker
         self._max_tokens, self._given_share = max_tokens, share
 
@@ -75,7 +79,8 @@ class Reserve:
     # What a room comes to in tokens
 
     def _share(self) -> int:
-        default = min(max(self._max_tokens // _SHARES, self._router.rooms.name), _LARGEST_SHARE)
+        shares = _GENEROUS_SHARES if self._is_generous else _SHARES
+        default = min(max(self._max_tokens // shares, self._router.rooms.name), _LARGEST_SHARE)
         return default if self._given_share is None else self._given_share
 
     def _closed(self, room: Room) -> int:
@@ -95,7 +100,7 @@ class Reserve:
         """
         rooms, share = self._router.rooms, self._share()
         optional = room.optional_fixed + room.optional_values * share
-        if had is not None and had < share:
+        if had is not None and had < share and not self._is_generous:
             share, optional = had, min(optional, _OPTIONAL_PER_TOKEN * had)
         number = share if self._given_share else min(share, rooms.long_number)
         return (
@@ -133,7 +138,8 @@ class Reserve:
                 return least
             had = sum(1 for _ in islice(takewhile(_is_in_prose, _back_from(here)), self._share()))
             has_words = ord(" ") in now[0].edges() and not isinstance(now[0], UntilMarker) and not word
-            wanted = least + rest.prose * had if 2 * had <= rooms.name else self._full(rest, had)
+            is_brief = 2 * had <= rooms.name and not self._is_generous
+            wanted = least + rest.prose * had if is_brief else self._full(rest, had)
             return max(wanted, least + rooms.word * has_words)
 
         is_whole = here.state.can_end or is_whole_value(was[0])

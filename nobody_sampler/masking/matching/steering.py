@@ -119,6 +119,16 @@ class Steering:
             else None
         )
 
+    def grows(self, after: Position) -> bool:
+        """True if the token that led here begins another word of some prose, or another item."""
+        here, text = after.before, self._masker.vocabulary.texts[after.token]
+        assert here is not None
+        if not text or self._masker.run(cost_bound, after.state) < self._masker.run(cost_bound, here.state):
+            return False
+        probe = self._probe(here)
+        is_in_word = 0x80 <= text[0] < 0xC0 or (text[:1].isalnum() and probe.recent(1)[-1:].isalnum())
+        return not is_in_word if probe.is_in_prose() else b"," in text
+
     def _spaced_closing_token(self, here: Position) -> int | None:
         """Keep one space if it costs no token. After `,"` a model goes on in a style that it knows less."""
         closing, vocabulary = self.closing_token(here), self._masker.vocabulary
