@@ -1,4 +1,4 @@
-"""Nothing is changed without leave: `max_tokens` alone only cuts off, and `may_shorten` keeps to its places."""
+"""Nothing is changed without leave: `max_tokens` alone only cuts off; `may_shorten` keeps to its places."""
 
 import json
 import random

@@ -49,7 +49,7 @@ class Allowance:
 class Budget:
     """Gives each position its `Allowance`. It has no state, so going back is keeping an old position.
 
-    With `is_partial` only some values may give way. So the others get a generous reserve, and a budget that
+    With `places` only those values may give way. So the others get a generous reserve, and a budget that
     no text fits is no error.
     """
 
@@ -59,15 +59,15 @@ class Budget:
         max_tokens: int | None,
         share: int | None,
         most_reasoning: int | None,
-        is_partial: bool = False,
+        places: tuple[str, ...] = (),
     ) -> None:
-        self._is_partial = is_partial
+        self._is_partial = bool(places)
         self._router = router
         self.max_tokens = _count(max_tokens, "max_tokens")
         self._most_reasoning = _count(most_reasoning, "max_reasoning_tokens")
         share = _count(share, "reserve_tokens")
         self.reserve = (
-            Reserve(router, self.max_tokens, share, is_partial) if self.max_tokens and share != 0 else None
+            Reserve(router, self.max_tokens, share, places) if self.max_tokens and share != 0 else None
         )
         self._most_reserved = self.max_tokens // 2 if self.max_tokens and self.reserve else 0
 

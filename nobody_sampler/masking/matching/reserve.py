@@ -50,11 +50,13 @@ class Verdict(Enum):
 class Reserve:
     """`share` is the room for each value still to come; None works it out from the budget.
 
-    With `is_generous` the later values will not be shortened, so each always gets a large share.
+    If only some `places` may give way, each later value gets a large share. If one is in a list, there is
+    no telling how many items will follow, so all that may be kept back is.
     """
 
-    def __init__(self, router: Router, max_tokens: int, share: int | None, is_generous: bool) -> None:
-        self._is_generous = is_generous
+    def __init__(self, router: Router, max_tokens: int, share: int | None, places: tuple[str, ...]) -> None:
+        self._is_generous = bool(places)
+        self._for_items = max_tokens // 2 * any("*" in place.split("/") for place in places)
         self._router, self._masker = router, router.masker
         self._max_tokens, self._given_share = max_tokens, share
 
@@ -107,6 +109,7 @@ class Reserve:
             max(room.fixed + room.numbers * number, self._closed(room))
             + self._for_prose(room, share)
             + optional
+            + self._for_items
         )
 
     def _beginning(self, state: State) -> Room:
