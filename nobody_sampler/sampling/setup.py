@@ -142,9 +142,8 @@ class Setup:
         )
         if options.stop_loops or (left, options.max_reasoning_tokens) != (None, None):
             limits = left, options.reserve_tokens, options.max_reasoning_tokens
-            guide = Guide(
-                guide.router, Budget(guide.router, *limits, is_partial=options.shortens is not True)
-            )
+            places = options.shortens if isinstance(options.shortens, tuple) else ()
+            guide = Guide(guide.router, Budget(guide.router, *limits, places))
         position = guide.start()
         self.constraint, self.guide = constraint, guide
         self.spelled = named_special_tokens(constraint, vocabulary)
