@@ -23,6 +23,7 @@ _STAGE_OF_STEP = {stage.step: name for name, stage in STAGES.items()}
 _OFF = Settings()
 _LLAMA_FIRST = ("ignore_eos", "logit_bias")
 _LLAMA_STAGES = (*_LLAMA_FIRST, *LLAMA_CPP.order, "dynamic_temperature", "infill")
+_LLAMA_WINDOW = 131_072
 _OPENAI_ORDER = ("logit_bias", "penalties", "temperature", "top_p")
 _OPENAI_RANGES = {"temperature": (0, 2), "frequency_penalty": (-2, 2), "presence_penalty": (-2, 2)}
 _OPENAI_MOST_STOPS = 4
@@ -55,8 +56,8 @@ def exported(config: SamplerLike, format: str) -> tuple[dict[str, Any], list[str
 class _Flattened:
     """A chain as flat settings, and the stages that they switch on, in order."""
 
-    def __init__(self, config: SamplerConfig, program: Program, known: tuple[str, ...]) -> None:
-        targets.refuse_other_options(config, program.name, "seed", "max_tokens", "stop_strings")
+    def __init__(self, config: SamplerConfig, program: Program, known: tuple[str, ...], note: Note) -> None:
+        targets.check_options(config, program.name, note, "seed", "max_tokens", "stop_strings")
         self.target = program.name
         self.settings: dict[str, Any] = {}
         self.places: dict[str, str] = {}
@@ -92,7 +93,7 @@ class _Flattened:
 
 
 def _llama_cpp(config: SamplerConfig, note: Note) -> dict[str, Any]:
-    flat = _Flattened(config, LLAMA_CPP, (*_LLAMA_STAGES, "mirostat_v1", "mirostat_v2", "adaptive_p"))
+    flat = _Flattened(config, LLAMA_CPP, (*_LLAMA_STAGES, "mirostat_v1", "mirostat_v2", "adaptive_p"), note)
     flat.require_order(
         sorted(flat.places, key=lambda stage: stage not in _LLAMA_FIRST), "Put the biases first."
     )
@@ -107,11 +108,10 @@ def _llama_cpp(config: SamplerConfig, note: Note) -> dict[str, Any]:
                 raise cannot_express(f"this {stage} before mirostat", flat.target, flat.places[stage], remedy)
     for stage, window in (("penalties", "penalty_window"), ("dry", "dry_window")):
         if settings.get(window, 0) < 0:
-            place, remedy = (
-                f"{flat.places[stage]}.penalty_last_n",
-                "Set it to a number, such as the context's size.",
+            settings[window] = _LLAMA_WINDOW
+            note(
+                f"llama.cpp has no unlimited window, so {stage} gets one of {_LLAMA_WINDOW:,} tokens."
             )
-            raise cannot_express("a window over the whole history", flat.target, place, remedy)
     if settings.get("dry_breakers") == []:
         raise cannot_express("DRY without breakers", flat.target, flat.places["dry"], "Give it one.")
     if "logit_bias" in settings:
@@ -151,7 +151,7 @@ def _stated_schema(schema: Any, target: str) -> Any:
 
 
 def _openai(config: SamplerConfig, note: Note) -> dict[str, Any]:
-    flat = _Flattened(targets.for_reply_only(config, OPENAI.name, note), OPENAI, _OPENAI_ORDER)
+    flat = _Flattened(targets.for_reply_only(config, OPENAI.name, note), OPENAI, _OPENAI_ORDER, note)
     flat.require_order(
         sorted(flat.places, key=_OPENAI_ORDER.index), f"Its order is {', '.join(_OPENAI_ORDER)}."
     )

@@ -6,18 +6,20 @@ an error and not a guess.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Set
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from nobody_sampler.checks import unknown_name
+from nobody_sampler.checks import shown, unknown_name
 from nobody_sampler.config.documents import located, read_json, read_yaml
 from nobody_sampler.constraints import ToolFormat
 from nobody_sampler.errors import ConfigError, SamplerError
 from nobody_sampler.files import read_text
 from nobody_sampler.formats import constraints, modelfile, nobodywho
 from nobody_sampler.formats.programs import (
+    ASKED_OF_THE_REPLY,
     GGUF,
     GGUF_PREFIX,
     KOBOLDCPP,
@@ -30,17 +32,23 @@ from nobody_sampler.formats.programs import (
     WEBUI,
 )
 from nobody_sampler.formats.reader import Imported, gguf_settings, read_settings
+from nobody_sampler.formats.values import is_set
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.vocabulary.gguf import read_metadata
 
 FORMATS = (nobodywho.NAME, *PROGRAMS)
 _YAML = (".yaml", ".yml")
 
-# Keys that give a program away, tried in this order.
-_MARKS = {
+# Keys that only one program has.
+_SURE = {
     nobodywho.NAME: "sample_step grammar_steps constraining_steps",
-    SILLYTAVERN.name: "temp rep_pen rep_pen_range sampler_order",
-    TRANSFORMERS.name: "transformers_version _from_model_config bos_token_id eos_token_id pad_token_id",
+    SILLYTAVERN.name: "temp",
+    TRANSFORMERS.name: "transformers_version _from_model_config",
+}
+# Keys that point to a program, and which requests for others may carry too.
+_MARKS = {
+    KOBOLDCPP.name: "max_context_length sampler_seed stop_sequence genkey trim_stop typical",
+    TRANSFORMERS.name: "bos_token_id eos_token_id pad_token_id",
     OLLAMA.name: "options format num_predict num_ctx keep_alive",
     WEBUI.name: "sampler_priority temperature_last repetition_penalty_range mirostat_mode tfs top_a",
     LLAMA_CPP.name: "samplers n_predict n_probs n_keep cache_prompt repeat_penalty repeat_last_n grammar "
@@ -48,8 +56,11 @@ _MARKS = {
     OPENAI.name: "structured_outputs guided_decoding guided_json guided_regex guided_choice guided_grammar "
     "structural_tag regex ebnf bad_words",
 }
-_KOBOLD_KEYS = {"max_context_length", "sampler_seed", "stop_sequence", "genkey", "trim_stop", "typical"}
+_OF_A_CHAT = {"model", "messages", "response_format", "max_completion_tokens", "tools", "tool_choice"}
 _OPENAI_KEYS = {"temperature", "top_p", "frequency_penalty", "presence_penalty", "logit_bias", "seed", "stop"}
+_SOUNDS_LIKE_A_SETTING = re.compile(
+    r"order|sampl|mirostat|penalty|(^|_)(pen|top|temp(?!late))", re.IGNORECASE
+)
 
 
 def import_settings(
@@ -141,47 +152,65 @@ def _with_inner(data: dict[str, Any], holder: str) -> dict[str, Any]:
     return {key: value for key, value in data.items() if key != holder} | inner
 
 
-def _is_kobold_request(keys: Set[str]) -> bool:
-    """SillyTavern's presets share most of its keys, but say `temp` and hold no prompt."""
-    is_shared = keys & {"rep_pen", "rep_pen_range", "sampler_order"} and keys & {
-        "temperature",
-        "prompt",
-        "messages",
-    }
-    return "temp" not in keys and bool(is_shared or keys & _KOBOLD_KEYS or keys >= {"prompt", "max_length"})
-
-
 def _detect(data: dict[str, Any], filename: str) -> str:
-    if any(key.startswith(GGUF_PREFIX) for key in data):
+    """The one program that these settings point to, and that knows every key which its rivals know."""
+    keys: Set[str] = data.keys()
+    if any(key.startswith(GGUF_PREFIX) for key in keys):
         return GGUF.name
-    if "sample_step" not in data and data.keys() & {"steps", "terminal", "extends", "constraint"}:
+    if "sample_step" not in keys and keys & {"steps", "terminal", "extends", "constraint"}:
         raise ConfigError(
             "This is one of our own presets, and not another program's settings.",
             remedy="Read it with SamplerConfig.load. To export it, name the target: convert --to FORMAT.",
         )
-    if _is_kobold_request(data.keys()):
-        return KOBOLDCPP.name
-    for name, marks in _MARKS.items():
-        if data.keys() & set(marks.split()):
-            return name
-    if filename.endswith(_YAML):
-        return WEBUI.name
-    if "generation_config" in filename or data.keys() & {"do_sample", "max_new_tokens"}:
-        return TRANSFORMERS.name
-    if ("prompt" in data and "model" not in data) or data.keys() & {"dry_multiplier", "xtc_probability"}:
-        return LLAMA_CPP.name
-    if data.keys() & {
-        "model",
-        "messages",
-        "response_format",
-        "max_completion_tokens",
-        "tools",
-        "tool_choice",
-    }:
-        return OPENAI.name
-    if data and data.keys() <= _OPENAI_KEYS | {"max_tokens", "logprobs", "top_logprobs"}:
-        return OPENAI.name
-    raise ConfigError(
-        "Nothing says which program these settings are for, and each has its own defaults and order.",
-        remedy=f"Name the format (--from on the command line): {', '.join(FORMATS)}.",
-    )
+    if sure := [name for name, marks in _SURE.items() if keys & set(marks.split())]:
+        return sure[0]
+    keys = {key for key in keys if key not in constraints.KEYS or data[key] not in (None, "")}
+    marked, hinted = _marked(keys), _hinted(data.keys(), filename)
+    known = {name: keys & _keys_of(name) for name in PROGRAMS}
+    rivals = list(dict.fromkeys(marked + [name for name in hinted if name == OPENAI.name or not marked]))
+    explained = set().union(*(known[name] - (set(PROGRAMS[name].ignored) - _OF_A_CHAT) for name in rivals))
+    fitting = [name for name in marked or hinted if known[name] >= explained]
+    unknown = (key for key in set(keys).difference(*known.values()) if not isinstance(data[key], Mapping))
+    if not rivals:
+        cause = "Nothing says which program these settings are for, and each has its own defaults and order."
+    elif strange := sorted(key for key in unknown if is_set(data[key]) and _SOUNDS_LIKE_A_SETTING.search(key)):
+        cause = f"These may be another program's settings: none that we read has {shown(strange)}."
+    elif "sampler_order" in keys and keys.isdisjoint({"sampler_priority", "samplers"}):
+        return _with_kobolds_names(keys)
+    elif len(fitting) == 1 or (fitting and not marked):
+        return fitting[0]
+    else:
+        cause = f"These keys fit {' and '.join(fitting or rivals)}, which would read them differently."
+    raise ConfigError(cause, remedy=f"Name the format (--from on the command line): {', '.join(FORMATS)}.")
+
+
+def _with_kobolds_names(keys: Set[str]) -> str:
+    """SillyTavern's presets share them with koboldcpp's requests, but hold no prompt."""
+    is_request = keys & {"temperature", "prompt", "messages", *_MARKS[KOBOLDCPP.name].split()}
+    return KOBOLDCPP.name if is_request else SILLYTAVERN.name
+
+
+def _keys_of(name: str) -> set[str]:
+    program = PROGRAMS[name]
+    own = (program.keys, program.text_bans, program.unsupported, program.refused, program.ignored)
+    return set(_MARKS.get(name, "").split()).union(*own, ASKED_OF_THE_REPLY, constraints.KEYS - {"format"})
+
+
+def _marked(keys: Set[str]) -> list[str]:
+    names = [name for name, marks in _MARKS.items() if keys & set(marks.split())]
+    if keys & {"rep_pen", "rep_pen_range", "sampler_order"}:
+        names.append(_with_kobolds_names(keys))
+    return list(dict.fromkeys(names + [KOBOLDCPP.name] * (keys >= {"prompt", "max_length"})))
+
+
+def _hinted(keys: Set[str], filename: str) -> list[str]:
+    """The programs that weaker signs point to, the likeliest first."""
+    signs = {
+        WEBUI.name: filename.endswith(_YAML),
+        TRANSFORMERS.name: "generation_config" in filename or keys & {"do_sample", "max_new_tokens"},
+        LLAMA_CPP.name: ("prompt" in keys and "model" not in keys)
+        or keys & {"dry_multiplier", "xtc_probability"},
+        OPENAI.name: keys & _OF_A_CHAT
+        or (keys and keys <= _OPENAI_KEYS | {"max_tokens", "logprobs", "top_logprobs"}),
+    }
+    return [name for name, sign in signs.items() if sign]

@@ -160,7 +160,7 @@ def _malformed(value: Any, place: str, expected: str) -> ConfigError:
 
 def write(config: SamplerConfig, note: Note) -> dict[str, Any]:
     """A config as NobodyWho's JSON."""
-    targets.refuse_other_options(config, NAME, "seed")
+    targets.check_options(config, NAME, note, "seed")
     config = targets.for_reply_only(config, NAME, note)
     return {
         "grammar_steps": [_written_constraint(config.constraint)] if config.constraint else [],

@@ -1,4 +1,4 @@
-"""What every export checks: whatever the target cannot express is an error, and never left out."""
+"""What every export checks: whatever the target cannot express is an error, or for a safeguard a note."""
 
 from __future__ import annotations
 
@@ -15,6 +15,11 @@ from nobody_sampler.steps import Dry, Penalties, Step
 _COMBINING = {"allOf", "not", "if", "contains", "dependencies", "dependentSchemas", "patternProperties"}
 _COMBINING |= {"unevaluatedProperties", "unevaluatedItems"}
 _BRANCHING = {"anyOf", "oneOf", "$ref"}
+_SAFEGUARDS = {
+    "stop_loops": "a text that repeats itself will run on",
+    "max_reasoning_tokens": "reasoning may take any number of tokens",
+    **dict.fromkeys(("may_shorten", "reserve_tokens"), "an answer that does not fit will be cut off"),
+}
 _GBNF_ESCAPES = {code: f"\\x{code:02X}" for code in range(32)} | {ord('"'): '\\"', ord("\\"): "\\\\"}
 
 
@@ -24,10 +29,14 @@ def cannot_express(
     return ConfigError(f"The format {target} cannot express {what}.", place=place, remedy=remedy)
 
 
-def refuse_other_options(config: SamplerConfig, target: str, *known: str) -> None:
-    for name in ChainOptions.model_fields:
-        if name not in known and getattr(config, name) not in (None, ()):
+def check_options(config: SamplerConfig, target: str, note: Note, *known: str) -> None:
+    """Refuse the options that the target lacks, and note those that only step in when a text goes wrong."""
+    for name, field in ChainOptions.model_fields.items():
+        if name in known or getattr(config, name) == field.default:
+            continue
+        if name not in _SAFEGUARDS:
             raise cannot_express(name, target, name)
+        note(f"{name} is not carried: in {target}, {_SAFEGUARDS[name]}.")
 
 
 def for_reply_only(config: SamplerConfig, target: str, note: Note) -> SamplerConfig:
@@ -80,6 +89,10 @@ def plain_source(constraint: Constraint, target: str) -> tuple[str, Any]:
     kind, source = constraint.kind, options.pop(constraint.kind)
     if options.pop("extra_keys", None) is False:  # as for a Python type
         source = _closed(source, target)
+    if getattr(constraint, "syntax", "") == "xgrammar":
+        raise cannot_express("a grammar in xgrammar's syntax", target, "constraint", "Write it as GBNF.")
+    if options.get("key_order") == "schema":  # which is how the targets write keys
+        del options["key_order"]
     for name in options.keys() - {"syntax"}:
         raise cannot_express(f"a constraint's {name}", target, f"constraint.{name}")
     if kind == "choice":

@@ -9,7 +9,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from nobody_sampler.checks import unknown_name
 from nobody_sampler.constraints import Constraint, ToolCalls, ToolFormat
+from nobody_sampler.constraints.tools.definitions import openai_tools
 from nobody_sampler.errors import ConfigError, SamplerError
 from nobody_sampler.formats.programs import LLAMA_CPP
 from nobody_sampler.limits import Limits
@@ -35,7 +37,8 @@ def with_tools(
     if not given:
         return answer, []
     listed, chosen = given[0], _LISTS[given[0]]
-    tools, (choice, parallel) = data.get(listed) or [], _choice(data.get(chosen) or "auto")
+    tools, asked = _allowed(data.get(listed) or [], data.get(chosen) or "auto", limits)
+    choice, parallel = _choice(asked)
     notes = []
     if choice == "auto" and not tools:
         return answer, []
@@ -60,6 +63,25 @@ def with_tools(
         places = {"choice": chosen, "parallel": "parallel_tool_calls", "format": "tool_format"}
         error.place = places.get(error.place) or error.place.replace("tools", listed, 1)
         raise
+
+
+def _allowed(tools: Any, choice: Any, limits: Limits) -> tuple[Any, Any]:
+    """The tools that a choice of the type "allowed_tools" lists, and its mode. Any other stays as it is."""
+    if not isinstance(choice, Mapping) or choice.get("type") != "allowed_tools":
+        return tools, choice
+    inner = choice.get("allowed_tools", choice)  # the chat API nests it, and the other does not
+    if not isinstance(inner, Mapping) or inner.get("mode") not in ("auto", "required"):
+        raise ConfigError("The mode is missing.", place="tool_choice", remedy='Give "auto" or "required".')
+    try:
+        names = [each["function"]["name"] for each in openai_tools(inner.get("tools"), limits)]
+    except SamplerError as error:
+        raise error.within("tool_choice") from None
+    by_name = {
+        each["function"]["name"]: tool for each, tool in zip(openai_tools(tools, limits), tools, strict=True)
+    }
+    if missing := [name for name in names if name not in by_name]:
+        raise unknown_name(missing[0], by_name, "tool", "tool_choice")
+    return [by_name[name] for name in names], inner["mode"]
 
 
 def _choice(given: Any) -> tuple[Any, bool]:

@@ -39,7 +39,10 @@ def is_set(value: Any) -> bool:
 
 
 def seed(value: Any, note: Note) -> Any:
-    return None if str(value) in ("-1", str(RANDOM_SEED)) else value
+    """-1 asks for a fresh seed. Another negative one, which OpenAI takes, wraps round to 64 bits."""
+    if str(value) in ("-1", str(RANDOM_SEED)):
+        return None
+    return value + 2**64 if type(value) is int and -(2**63) <= value < 0 else value
 
 
 def zero_is_everything(value: Any, note: Note) -> Any:

@@ -9,7 +9,10 @@ import pytest
 
 from nobody_sampler import Choice, Grammar, JsonSchema, SamplerPresets, build_sampler
 from nobody_sampler.errors import ConfigError
+from nobody_sampler import SamplerConfig
+from nobody_sampler.files import bundled_files
 from nobody_sampler.formats import export_settings, import_settings
+from nobody_sampler.formats.exporting import exported
 from tests.formats.test_import import NOBODYWHO, SCHEMA
 from tests.vocabulary.gguf_files import write_random_model
 
@@ -133,7 +136,6 @@ def test_a_choice_becomes_a_grammar(format):
         ("llama.cpp", B.top_k(5).temperature(2).top_k(3), "top_k twice"),
         ("llama.cpp", B.top_k(5).logit_bias({1: 1}), "top_k before logit_bias"),
         ("llama.cpp", B.top_p(0.9, 2).min_p(0.1), "min_keep"),
-        ("llama.cpp", B.dry(), "whole history"),
         ("llama.cpp", B.penalties(1.1, repeat_mode="per_occurrence"), "repeat_mode"),
         ("llama.cpp", B.top_k(5).mirostat_v2(), "top_k before mirostat"),
         ("llama.cpp", B.mirostat_v1(m=50), "m=50"),
@@ -149,7 +151,7 @@ def test_a_choice_becomes_a_grammar(format):
         ("llama.cpp", B.constrain_with_grammar('root ::= ([a-z]{1,30} " "){1,100}'), "nested counts"),
         ("llama.cpp", B.penalties(1.1, include_prompt=False), "include_prompt"),
         ("llama.cpp", B.dry(penalty_last_n=9, include_prompt=False), "include_prompt"),
-        *((format, B.stop_loops(), "stop_loops") for format in ("llama.cpp", "openai", "nobodywho")),
+        ("nobodywho", B.constrain(Grammar('root ::= "a"', "xgrammar")), "xgrammar"),
         ("llama.cpp", B.step(Custom()), "custom processor Custom"),
         ("nobodywho", B.step(Custom()), "custom processor Custom"),
         ("llama.cpp", B.constrain_with_json_schema({}), "any value"),
@@ -264,3 +266,29 @@ def test_counts_are_refused_exactly_where_llama_cpp_refuses_them(tmp_path):
         if sampler:
             llama_cpp.llama_sampler_free(sampler)
     assert 50 < refused < 350
+
+
+@pytest.mark.parametrize("name", bundled_files("presets"))
+@pytest.mark.parametrize("format", ["llama.cpp", "openai", "nobodywho"])
+def test_a_bundled_preset_goes_to_each_target_that_can_hold_it(name, format):
+    config = SamplerConfig.load(bundled_files("presets")[name])
+    has_other_steps = bool({step.name for step in config.steps} - {"temperature", "top_p"})
+    if (format == "openai" and has_other_steps) or (format == "nobodywho" and config.max_tokens):
+        with pytest.raises(ConfigError, match=r"the step|max_tokens"):
+            exported(config, format)
+        return
+    data, notes = exported(config, format)
+    back = import_settings(data, format).config
+    assert [step.name for step in back.steps] == [step.name for step in config.steps]
+    assert (back.terminal, back.constraint, back.max_tokens) == (
+        config.terminal,
+        config.constraint,
+        config.max_tokens,
+    )
+    for safeguard in ("stop_loops", "max_reasoning_tokens", "may_shorten"):
+        assert bool(getattr(config, safeguard)) == any(note.startswith(safeguard) for note in notes)
+
+
+def test_a_window_over_the_whole_history_gets_a_size_for_llama_cpp():
+    with pytest.warns(UserWarning, match="131,072"):
+        assert export_settings(B.dry(), "llama.cpp")["dry_penalty_last_n"] == 131_072

@@ -356,3 +356,20 @@ def test_only_minus_one_is_the_whole_history_in_nobodywhos_penalties(written, wi
     value = {"penalty_last_n": written, "penalty_repeat": 1.1, "penalty_freq": 0, "penalty_present": 0}
     settings = {"steps": [{"type": "penalties", "value": value}], "sample_step": {"type": "dist"}}
     assert import_settings(settings).config.steps[0].penalty_last_n == window
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        ({"prompt": "", "rep_pen": 1.1, "sampler_seed": -1, "sampler_priority": []}, "koboldcpp and webui"),
+        ({"prompt": "", "rep_pen": 1.1, "n_predict": 9, "repeat_last_n": 0}, "llama.cpp and koboldcpp"),
+        ({"messages": [], "max_tokens": 9, "top_a": 0.1}, "webui and openai"),
+        ({"mirostat_mode": 2, "repeat_last_n": 9}, "webui and llama.cpp"),
+        ({"order": [2, 3, 0], "top_a": 0, "tail_free_sampling": 0.9}, "another program.*tail_free_sampling"),
+        ({"top_a": 0.1, "prompt_order": [1]}, "another program"),
+    ],
+)
+def test_settings_are_not_taken_for_another_programs(data, words):
+    with pytest.raises(ConfigError, match=words) as caught:
+        import_settings(data)
+    assert "Name the format" in caught.value.remedy

@@ -210,3 +210,25 @@ def test_vllms_other_fields():
     assert import_settings({"prompt": "a", "guided_regex": "a"}).format == "openai"
     with pytest.raises(ConfigError, match="Beam search"):
         import_settings({"model": "m", "use_beam_search": True})
+
+
+@pytest.mark.parametrize("is_nested", [True, False])
+@pytest.mark.parametrize("mode", ["auto", "required"])
+def test_only_the_allowed_tools_can_be_called(mode, is_nested):
+    def constraint_for(name):
+        tools = [{"type": "function", "function": {"name": name}} for name in "ab"]
+        allowed = {"mode": mode, "tools": [{"type": "function", "function": {"name": name}}]}
+        choice = {"type": "allowed_tools"} | ({"allowed_tools": allowed} if is_nested else allowed)
+        return import_settings(
+            {"tools": tools, "tool_choice": choice}, tool_format="hermes"
+        ).config.constraint
+
+    calls = [f'<tool_call>\n{{"name": "{name}", "arguments": {{}}}}\n</tool_call>' for name in "ab"]
+    assert list(map(constraint_for("a").matches, [*calls, "Hello."])) == [True, False, mode == "auto"]
+    with pytest.raises(ConfigError, match="tool_choice"):
+        constraint_for("c")
+
+
+def test_each_negative_seed_is_a_seed_of_its_own():
+    seeds = [import_settings({"seed": seed}, "openai").config.seed for seed in (-1, -5, 5, -(2**63))]
+    assert seeds == [None, 2**64 - 5, 5, 2**63]

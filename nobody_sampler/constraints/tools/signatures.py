@@ -93,7 +93,7 @@ class Signature:
             each.pop("title", None)
             pending += subschemas(each)
         if isinstance(self._tool, type):
-            description, notes = schema.pop("description", ""), {}
+            description, notes = schema.pop("description", ""), dict[str, str]()
             hints = dict(getattr(self._tool, "__annotations__", {}))
             hints |= {key: each.rebuild_annotation() for key, (_, each) in _fields_of(self._tool).items()}
         else:
@@ -135,7 +135,7 @@ class Signature:
 
 def _fields_of(kind: type) -> dict[str, tuple[str, FieldInfo]]:
     """The name and the field behind each key, if the class is one of pydantic's."""
-    found = {}
+    found: dict[str, tuple[str, FieldInfo]] = {}
     for name, field in getattr(kind, "__pydantic_fields__", {}).items():
         keys = getattr(field.validation_alias, "choices", [field.validation_alias or name])
         found |= {key: (name, field) for key in keys if isinstance(key, str)}

@@ -79,7 +79,7 @@ class InString(Utf8):
 
     def moves(self) -> Moves:
         kind = type(self)
-        open_kind = kind if _is_any_text(self.language) else _after_pattern(kind)
+        open_kind = kind if _is_any_text(self.language) else _after_pattern(kind)  # type: ignore[arg-type]
         steps = live_steps(self.language)
         return tuple((chars, spell(rest, open_kind if _is_any_text(rest) else kind)) for chars, rest in steps)
 

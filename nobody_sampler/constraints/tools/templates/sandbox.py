@@ -100,7 +100,9 @@ def _environment() -> SandboxedEnvironment:
     filters = {**environment.filters, "tojson": _tojson, "from_json": json.loads}
     environment.filters = {name: _metered(name, function) for name, function in filters.items()}
     environment.filters |= METERS
-    tests = {name: each for name, each in environment.tests.items() if name not in KINDS.split()}
+    tests: dict[str, Any] = {
+        name: each for name, each in environment.tests.items() if name not in KINDS.split()
+    }
     environment.tests |= {name: _metered(name, function) for name, function in tests.items()}
     environment.globals |= {"raise_exception": raise_exception, "strftime_now": _TODAY.strftime}
     del environment.globals["lipsum"]
@@ -119,7 +121,8 @@ class Template:
             names = {each.name for each in tree.find_all(nodes.Name)}
             branches = sum(1 for _ in tree.find_all((nodes.If, nodes.For, nodes.Macro)))
             spend(5 * meter(tree)[1] + len(names) * branches // 4)  # jinja2 copies its names at each branch
-            self._template = environment.from_string(tree.set_environment(environment))
+            tree.set_environment(environment)
+            self._template = environment.from_string(tree)
         except TemplateSyntaxError as error:
             cause = f"This is not a Jinja template: {str(error.message).rstrip('.')}."
             found = ConstraintError(cause, place=PLACE, remedy="Pass the text of the model's chat template.")
