@@ -109,9 +109,7 @@ def _llama_cpp(config: SamplerConfig, note: Note) -> dict[str, Any]:
     for stage, window in (("penalties", "penalty_window"), ("dry", "dry_window")):
         if settings.get(window, 0) < 0:
             settings[window] = _LLAMA_WINDOW
-            note(
-                f"llama.cpp has no unlimited window, so {stage} gets one of {_LLAMA_WINDOW:,} tokens."
-            )
+            note(f"llama.cpp has no unlimited window, so {stage} gets one of {_LLAMA_WINDOW:,} tokens.")
     if settings.get("dry_breakers") == []:
         raise cannot_express("DRY without breakers", flat.target, flat.places["dry"], "Give it one.")
     if "logit_bias" in settings:

@@ -168,12 +168,17 @@ def _detect(data: dict[str, Any], filename: str) -> str:
     marked, hinted = _marked(keys), _hinted(data.keys(), filename)
     known = {name: keys & _keys_of(name) for name in PROGRAMS}
     rivals = list(dict.fromkeys(marked + [name for name in hinted if name == OPENAI.name or not marked]))
-    explained = set().union(*(known[name] - (set(PROGRAMS[name].ignored) - _OF_A_CHAT) for name in rivals))
+    telling = _OF_A_CHAT.union(*map(str.split, _MARKS.values()))
+    explained = {
+        key for name in rivals for key in known[name] if key in telling or key not in PROGRAMS[name].ignored
+    }
     fitting = [name for name in marked or hinted if known[name] >= explained]
     unknown = (key for key in set(keys).difference(*known.values()) if not isinstance(data[key], Mapping))
     if not rivals:
         cause = "Nothing says which program these settings are for, and each has its own defaults and order."
-    elif strange := sorted(key for key in unknown if is_set(data[key]) and _SOUNDS_LIKE_A_SETTING.search(key)):
+    elif strange := sorted(
+        key for key in unknown if is_set(data[key]) and _SOUNDS_LIKE_A_SETTING.search(key)
+    ):
         cause = f"These may be another program's settings: none that we read has {shown(strange)}."
     elif "sampler_order" in keys and keys.isdisjoint({"sampler_priority", "samplers"}):
         return _with_kobolds_names(keys)

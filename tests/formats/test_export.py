@@ -7,9 +7,8 @@ import jsonschema
 import pydantic
 import pytest
 
-from nobody_sampler import Choice, Grammar, JsonSchema, SamplerPresets, build_sampler
+from nobody_sampler import Choice, Grammar, JsonSchema, SamplerConfig, SamplerPresets, build_sampler
 from nobody_sampler.errors import ConfigError
-from nobody_sampler import SamplerConfig
 from nobody_sampler.files import bundled_files
 from nobody_sampler.formats import export_settings, import_settings
 from nobody_sampler.formats.exporting import exported
@@ -286,7 +285,7 @@ def test_a_bundled_preset_goes_to_each_target_that_can_hold_it(name, format):
         config.max_tokens,
     )
     for safeguard in ("stop_loops", "max_reasoning_tokens", "may_shorten"):
-        assert bool(getattr(config, safeguard)) == any(note.startswith(safeguard) for note in notes)
+        assert bool(config.to_dict().get(safeguard)) == any(note.startswith(safeguard) for note in notes)
 
 
 def test_a_window_over_the_whole_history_gets_a_size_for_llama_cpp():
