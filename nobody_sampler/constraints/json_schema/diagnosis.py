@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import unicodedata
+
 from nobody_sampler.errors import ConstraintError
 
+from .reading.document import Site
 from .solving.context import Context
 from .values.formula import Combination, Deferred
 from .values.shapes import Not, Schema
@@ -14,6 +17,9 @@ CONTRADICTION = "Look for keywords that contradict each other. For a very long n
 def why_empty(root: Schema, context: Context) -> ConstraintError:
     path, repeated = empty_path(root, context)
     place = next(filter(None, map(pointer_of, reversed(path))), "#")
+    sites = (each.origin for each in path if isinstance(each, Deferred) and isinstance(each.origin, Site))
+    if mistyped := next(filter(None, map(mistyped_required, sites)), None):
+        return mistyped
     if repeated is not None:
         return ConstraintError(
             "This schema requires a value of its own kind inside itself, so no document could ever end.",
@@ -26,6 +32,23 @@ def why_empty(root: Schema, context: Context) -> ConstraintError:
         place=place,
         remedy=CONTRADICTION,
     )
+
+
+def mistyped_required(site: Site) -> ConstraintError | None:
+    """The fault if a required key differs from a declared one only in case, spaces or its accents' form."""
+
+    def plain(key: object) -> str:
+        return unicodedata.normalize("NFKC", str(key)).casefold().strip()
+
+    declared, required = site.contents.get("properties"), site.contents.get("required")
+    if not (isinstance(declared, dict) and isinstance(required, list)):
+        return None
+    alike = {plain(key): key for key in declared}
+    for key in required:
+        if str(key) not in declared and plain(key) in alike:
+            cause = f"The required key {key!a:.60} is not the declared key {alike[plain(key)]!a:.60}."
+            return ConstraintError(cause, place=site.pointer("required"), remedy="Spell the two alike.")
+    return None
 
 
 def empty_path(root: Schema, context: Context) -> tuple[list[Schema], Schema | None]:

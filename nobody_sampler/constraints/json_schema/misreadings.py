@@ -15,7 +15,7 @@ from nobody_sampler.errors import ConstraintError
 from nobody_sampler.limits import Limits
 from nobody_sampler.work import Work
 
-from .diagnosis import CONTRADICTION, empty_part, empty_path, pointer_of
+from .diagnosis import CONTRADICTION, empty_part, empty_path, mistyped_required, pointer_of
 from .reading.document import Document, Site
 from .reading.keywords import ASSERTIONS, active_keywords, is_property
 from .solving.context import Context
@@ -27,7 +27,11 @@ def misreadings(
 ) -> list[ConstraintError]:
     found: list[ConstraintError] = []
     for site in list(document.sites.values()):
-        found += (*_ignored_keywords(site), *_overlapping_patterns(site, limits))
+        found += (
+            *_ignored_keywords(site),
+            *_overlapping_patterns(site, limits),
+            *filter(None, [mistyped_required(site)]),
+        )
     # The masks may never have needed these answers, which can be too hard to get. Then there is no warning.
     with suppress(ConstraintError), Work(limits, "max_compile_steps", "json_schema"):
         for schema, site in list(document.sites.items()):

@@ -17,6 +17,7 @@ def holding(value):
     ("schema", "place", "words"),
     [
         (holding({**STRING, "nullable": True}), "#/properties/v/nullable", 'dialect="lenient"'),
+        ({**INNER, "required": ["N"]}, "#/required", "not the declared key 'n'"),
         ({"items": {**STRING, "required": True}}, "#/items/required", "List the key"),
         (holding({"type": "array", "enum": ["x"]}), "#/properties/v", 'under "items"'),
         (holding({"type": "integer", "enum": ["1"]}), "#/properties/v", "No value"),
@@ -71,6 +72,7 @@ def test_what_is_meant_gets_no_warning(schema):
         ('```json\n{"type": "object"}\n```', "Markdown fence"),
         ('{"type":\xa0"object"}', "no-break space"),
         ('{"type": "object" // the root\n}', "comment"),
+        ({**holding(STRING), "required": ["\uff56"], "additionalProperties": False}, "Spell the two alike"),
         ('{"type": "object",}', "trailing comma"),
         ("{“type”: “object”}", "curly quotes"),
         ("{'type': 'object'}", "Python's spelling"),
