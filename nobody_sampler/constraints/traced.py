@@ -61,15 +61,12 @@ class Traced(Constraint):
         if not (self._names or self.has_values or None in _embedded_in(self._trace())):
             return Part("text", start, end)
         if not self._can_read_text():
-            return self._unread(start, end)
+            return Part("group", start, end, between=self._anywhere)
         return _group_of(self._spans(self._trace(), text[start:end], choices=True), text, start, end)
 
-    def _unread(self, start: int, end: int) -> Part:
-        """The part for a text that cannot be traced. A decision in it may have touched any name."""
-        names = self._names
-        return Part(
-            "group", start, end, between=lambda whole, _: [*(whole.absent("", n) for n in names), whole]
-        )
+    def _anywhere(self, whole: Part, _: Decision) -> list[Part]:
+        """In a text that cannot be traced, a decision may have touched any name."""
+        return [*(whole.absent(name=name) for name in self._names), whole]
 
     def captures(self, text: str) -> dict[str, list[Any]]:
         if not self._names:
