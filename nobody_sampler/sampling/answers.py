@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from nobody_sampler.constraints import Constraint
-from nobody_sampler.errors import ConstraintError
+from nobody_sampler.constraints import Constraint, ToolCalls
+from nobody_sampler.errors import ConstraintError, OverruledError
 from nobody_sampler.sampling.altering import altered_at
+from nobody_sampler.sampling.meaning import Overruled, overruled_at
 from nobody_sampler.sampling.record import Moment, Reason
 from nobody_sampler.sampling.setup import Setup, is_steered
 
+_MOST_TOLD = 10
 _REMEDIES = {
     Reason.ROOM: "Raise max_tokens, or name these places in may_shorten.",
     Reason.LOOP: "Raise the repeats of stop_loops if the data really repeats.",
@@ -28,13 +31,17 @@ class Answer:
         text: exactly the text that the constraint saw, without the end token or the stop string.
         finish_reason: `"stop"`, `"closed"` (valid, but some picks were steered) or `"length"` (cut off).
         altered: the places of the values that were cut short, written or left out for the model.
-        unasked: those of them that no setting allowed, by their reason.
+        overruled: for each place whose value the mask changed, the JSON that the model wanted.
+        unasked: the altered places that no setting allowed, by their reason.
+        findings: more on each overruled value.
     """
 
     text: str
     finish_reason: str
     altered: list[str] = field(default_factory=list)
+    overruled: dict[str, str] = field(default_factory=dict)
     unasked: dict[Reason, list[str]] = field(default_factory=dict, repr=False, compare=False)
+    findings: dict[str, Overruled] = field(default_factory=dict, repr=False, compare=False)
     constraint: Constraint | None = field(default=None, repr=False, compare=False)
 
     def __iter__(self) -> Iterator[str]:
@@ -43,16 +50,26 @@ class Answer:
     def parsed(self, strict: bool | None = None) -> Any:
         """The answer without any reasoning: under a JSON schema its data or object, otherwise its text.
 
-        It is a `ConstraintError` if the text was cut off, or if a value was changed without leave. With
-        `strict=True` any change is one, and with `strict=False` only a text that is not valid.
+        It is a `ConstraintError` if the text was cut off, or if a value was changed without leave; an
+        `OverruledError` if the mask did that. With `strict=True` any change is an error, and with
+        `strict=False` only a text that is not valid.
         """
         self.check(strict)
+        return self._value()
+
+    def _value(self) -> Any:
+        if isinstance(self.constraint, ToolCalls):
+            return self.constraint.parse(self.text, self.altered, self.overruled)
         return self.text if self.constraint is None else self.constraint.parse(self.text)
 
     def check(
-        self, strict: bool | None = None, place: str = "parsed()", more_room: str = "Raise max_tokens"
+        self,
+        strict: bool | None = None,
+        place: str = "parsed()",
+        more_room: str = "Raise max_tokens",
+        value: Callable[[], Any] | None = None,
     ) -> None:
-        """Raise what `parsed(strict)` would."""
+        """Raise what `parsed(strict)` would. `value` gives that of an `OverruledError`."""
         if self.finish_reason == "length" and not self._is_whole_enough(strict):
             raise ConstraintError(
                 "The answer was cut off before it was complete.",
@@ -63,6 +80,17 @@ class Answer:
             raise ConstraintError(
                 describe_altered(places, reason.value), place=place, remedy=_REMEDIES[reason]
             )
+        causes = [each.cause for each in self.findings.values() if strict or each.is_invented]
+        if causes and strict is not False:
+            more = [f"So it went for {len(causes) - _MOST_TOLD} more values."] * (len(causes) > _MOST_TOLD)
+            remedy = (
+                "Answer again with values that the schema allows. If the first were right, widen the schema."
+            )
+            error = OverruledError("\n".join(causes[:_MOST_TOLD] + more), place=place, remedy=remedy)
+            error.value, error.overruled = None, dict(self.overruled)
+            with suppress(ConstraintError):  # a validator of the user's may refuse what the mask wrote
+                error.value = (value or self._value)()
+            raise error
         if strict and self.altered:
             remedy = f"{more_room} for more room, unless the model was looping."
             raise ConstraintError(describe_altered(self.altered), place=place, remedy=remedy)
@@ -86,7 +114,9 @@ def answer_at(setup: Setup, end: Moment) -> Answer:
     unasked = {
         why: found for why in leave if altered and (found := altered_at(setup, end, [why], leave[why]))
     }
-    return Answer(setup.text(end), finish, altered, unasked, setup.constraint)
+    findings = overruled_at(setup, end)
+    overruled = {place: each.wanted for place, each in findings.items()}
+    return Answer(setup.text(end), finish, altered, overruled, unasked, findings, setup.constraint)
 
 
 def describe_altered(places: Collection[str], subject: str = "The token budget or stop_loops") -> str:

@@ -23,6 +23,7 @@ from nobody_sampler.constraints import Constraint
 from nobody_sampler.errors import ConfigError, TokenRejectedError
 from nobody_sampler.sampling.altering import altered_at
 from nobody_sampler.sampling.judges import Draw
+from nobody_sampler.sampling.meaning import overruled_at
 from nobody_sampler.sampling.options import DEFAULT_SEED, ChainOptions, Part, check_addition
 from nobody_sampler.sampling.picking import judges_of, options, pick, trace
 from nobody_sampler.sampling.record import FinishReason, Moment
@@ -227,6 +228,11 @@ class SamplerChain:
         Under a JSON schema they are JSON Pointers. Otherwise they are the names of `Named` parts, or `""`.
         """
         return altered_at(self.setup, self.now)
+
+    @property
+    def overruled(self) -> dict[str, str]:
+        """For each value that the mask changed, the JSON that the model wanted, up to the refused token."""
+        return {place: each.wanted for place, each in overruled_at(self.setup, self.now).items()}
 
     @property
     def steered(self) -> list[int]:

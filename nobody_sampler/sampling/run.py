@@ -6,20 +6,23 @@ A run never calls the model. It says which row it needs, and is given it, so one
         run.advance(model(prompt + run.tokens))
         show(run.settled)
 
-It may go back: to the start of a banned phrase, or wherever a `Reviser` sends it. Only what is `settled` is
-safe to show. If Ctrl-C comes in the middle of a step, that step starts again.
+It may go back: to the start of a banned phrase, or wherever a `Reviser` such as the look aside sends it.
+Only what is `settled` is safe to show. If Ctrl-C comes in the middle of a step, that step starts again.
 """
 
 from __future__ import annotations
 
 import codecs
+import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from nobody_sampler.sampling.drafting import Guess
+from nobody_sampler.sampling.drafting import Drafter, Guess
 from nobody_sampler.sampling.judges import Draw
+from nobody_sampler.sampling.meaning import LookAside, confidence_at, has_values
 from nobody_sampler.sampling.picking import judges_of, pick
 from nobody_sampler.sampling.record import Errand, Moment
 from nobody_sampler.sampling.rewinding import Rewinds
@@ -44,6 +47,7 @@ class Run:
     Args:
         suppressed: the tokens that the model's runtime never picks after so many generated ones.
         score: if given, `scores` gets its result for each token, from the logits before it and its id.
+        room: how many generated tokens the model's context holds. A look aside stays within them.
     """
 
     def __init__(
@@ -52,10 +56,13 @@ class Run:
         start: Moment,
         suppressed: Callable[[int], Sequence[int]] = lambda count: (),
         score: Callable[[Any, int], Any] | None = None,
+        room: float = math.inf,
     ) -> None:
         self.setup, self.now, self._settled = setup, start, start
         self.judges = judges_of(setup)
-        self.revisers: list[Reviser] = []
+        # With no cycle of references, a finished run and its last row are freed at once.
+        self._look = LookAside(setup, weakref.proxy(self), room) if has_values(setup) else None
+        self.revisers: list[Reviser] = [self._look] if self._look else []
         if setup.guide and setup.max_tokens and isinstance(places := setup.options.shortens, tuple):
             self.revisers.append(Shortening(setup, setup.max_tokens, places))
         self.scores: dict[Moment, Any] = {}
@@ -64,6 +71,7 @@ class Run:
         self._errand: tuple[Errand[Moment], list[int]] | None = (
             None  # the step under way, and what it asks for
         )
+        self._drafter: Drafter | None = None
         self._logits: Any = None  # as they were last given
 
     @property
@@ -77,8 +85,14 @@ class Run:
 
     def guesses(self) -> Iterator[Guess]:
         """The tokens that are likely to follow `tokens`."""
-        if self.tokens == self.setup.history.seek(self.now).generated:
-            yield from self.setup.guesses(self.now)
+        setup, tokens = self.setup, self.tokens
+        if tokens == (history := setup.history.seek(self.now)).generated:
+            yield from setup.guesses(self.now)
+        elif setup.vocabulary is not None:  # a look aside, which has no mask and mostly copies the prompt
+            self._drafter = self._drafter or Drafter(setup.vocabulary, None, setup.end_ids)
+            yield from self._drafter.guesses(
+                history.tokens[: len(history.tokens) - self.now.count] + tokens, None
+            )
 
     def advance(self, logits: Any) -> None:
         """Go on with the logits after `tokens`."""
@@ -93,6 +107,7 @@ class Run:
             self.now = done.value
         if self.finished:
             self.setup.remember(self.now)
+            self._logits = self._drafter = None  # a row may be a view of a whole batch's
 
     @property
     def settled(self) -> Moment:
@@ -114,6 +129,11 @@ class Run:
     def settled_text(self) -> str:
         """All the text that is safe to show."""
         return codecs.utf_8_decode(self.settled_bytes(), "replace", self.finished)[0]
+
+    @property
+    def confidence(self) -> dict[str, float]:
+        """By place, the model's probability of each scalar value that is settled."""
+        return confidence_at(self.setup, self.settled, self._look.chances) if self._look else {}
 
     def written(self, now: Moment, token: int) -> Moment | None:
         """The moment after a token of a reviser's choice, unless the constraint or a judge refuses it."""
@@ -137,7 +157,8 @@ class Run:
         for reviser in self.revisers if picked.before is now else ():
             if (revised := (yield from reviser.revise(picked, row))) is not None:
                 picked = revised
-                break
+                if picked.before is not now and picked.finish != "length":
+                    break
         for moment in picked.generated(settled) if self._score else ():
             if self._score and moment not in self.scores and moment.before is not None:
                 if moment.before is not now:
