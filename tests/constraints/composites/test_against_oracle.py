@@ -7,7 +7,6 @@ import pytest
 
 from benchmarks.walks import bytes_and
 from nobody_sampler import ConfigError, ConstraintError, SamplerConfig, build_sampler
-from nobody_sampler.constraints.rules.tracing import spans
 from tests.constraints.brute_force import all_texts, check_masks, mutated
 from tests.constraints.composites.random_composites import ALPHABET, random_composite
 
@@ -62,20 +61,15 @@ def test_the_text_is_valid_under_a_tight_budget(seed):
     assert runs > 150
 
 
-def flattened(found):
-    return tuple(
-        x for span in found for x in ((span.part.label.name, span.start, span.end), *flattened(span.inner))
-    )
-
-
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_spans_are_one_of_the_oracles_readings(seed):
+def test_the_named_parts_are_one_of_the_oracles_readings(seed):
     random, compared = Random(seed), 0
     for _ in range(200):
         constraint, readings, example = random_composite(random, named=True)
         for text in {example(random)[:6] for _ in range(6)}:
             if readings(text):
-                found = flattened(spans(constraint._traced, text, constraint.limits))
+                named = (part for part in constraint.parts(text).walk() if part.name)
+                found = tuple((part.name, part.start, part.end) for part in named)
                 assert found in readings(text), (constraint, text)
                 captures = constraint.captures(text)
                 assert sorted(name for name in captures for _ in captures[name]) == sorted(
