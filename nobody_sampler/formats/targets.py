@@ -7,6 +7,7 @@ from typing import Any
 
 from nobody_sampler.config import SamplerConfig
 from nobody_sampler.constraints import Constraint
+from nobody_sampler.constraints.json_schema.reading.document import subschemas
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.formats.values import Note
 from nobody_sampler.sampling.options import ChainOptions
@@ -88,7 +89,7 @@ def plain_source(constraint: Constraint, target: str) -> tuple[str, Any]:
     options = constraint.to_dict()
     kind, source = constraint.kind, options.pop(constraint.kind)
     if options.pop("extra_keys", None) is False:  # as for a Python type
-        source = _closed(source, target)
+        _close(source, target)  # a copy of the schema
     if getattr(constraint, "syntax", "") == "xgrammar":
         raise cannot_express("a grammar in xgrammar's syntax", target, "constraint", "Write it as GBNF.")
     if options.get("key_order") == "schema":  # which is how the targets write keys
@@ -100,29 +101,15 @@ def plain_source(constraint: Constraint, target: str) -> tuple[str, Any]:
     return kind, source
 
 
-def _closed(schema: Any, target: str) -> Any:
-    """`extra_keys=False`, said in the schema. That works only if no two subschemas describe one object."""
-    if isinstance(schema, list):
-        return [_closed(item, target) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    if schema.keys() & _COMBINING or ("properties" in schema and schema.keys() & _BRANCHING):
-        remedy = "Write additionalProperties: false in the schema instead."
-        raise cannot_express(
-            "extra_keys for a schema that combines others", target, "constraint.extra_keys", remedy
-        )
-    closed = dict(schema)
-    for key in schema.keys() & {"properties", "$defs", "definitions"}:
-        closed[key] = {name: _closed(inner, target) for name, inner in schema[key].items()}
-    for key in schema.keys() & {
-        "items",
-        "prefixItems",
-        "additionalItems",
-        "additionalProperties",
-        "anyOf",
-        "oneOf",
-    }:
-        closed[key] = _closed(schema[key], target)
-    if "properties" in schema:
-        closed.setdefault("additionalProperties", False)
-    return closed
+def _close(root: Any, target: str) -> None:
+    """Say `extra_keys=False` in the schema. That works only if no two subschemas describe one object."""
+    for schema in (pending := [root] * isinstance(root, dict)):
+        if schema.keys() & _COMBINING or ("properties" in schema and schema.keys() & _BRANCHING):
+            what, remedy = (
+                "extra_keys for a schema that combines others",
+                "Write additionalProperties: false instead.",
+            )
+            raise cannot_express(what, target, "constraint.extra_keys", remedy)
+        if "properties" in schema:
+            schema.setdefault("additionalProperties", False)
+        pending += subschemas(schema)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from itertools import islice
-from typing import NamedTuple
 
 MEANINGS = {
     "alnum": "a-zA-Z0-9",
@@ -22,24 +21,16 @@ MEANINGS = {
     "word": "a-zA-Z0-9_",
     "xdigit": "0-9a-fA-F",
 }
-_CLASS = re.compile(rf"\\.|\[:(\^?)({'|'.join(MEANINGS)}):\]", re.DOTALL)
 POSIX_CLASS = re.compile(rf"\[:(\^?)({'|'.join(MEANINGS)}):\]")
+_ESCAPE_OR_CLASS = re.compile(rf"\\.|{POSIX_CLASS.pattern}", re.DOTALL)
 _MOST = 100
 
 
-class PosixClass(NamedTuple):
-    """Where one stands in a pattern, and the words for a warning about it."""
-
-    offset: int
-    length: int
-    cause: str
-    remedy: str
-
-
-def posix_classes(pattern: str) -> list[PosixClass]:
-    found = (match for match in _CLASS.finditer(pattern) if match[2])
+def posix_classes(pattern: str) -> list[tuple[int, int, str, str]]:
+    """The offset and the length of each, with the cause and the remedy for a warning about it in GBNF."""
+    found = (match for match in _ESCAPE_OR_CLASS.finditer(pattern) if match[2])
     return [
-        PosixClass(
+        (
             match.start(),
             len(match[0]),
             f"{match[0]} is a POSIX class, and this syntax has none: it is read as those very characters.",

@@ -1,10 +1,13 @@
 """A slip with one reading is read as meant, and an unknown annotation is left alone."""
 
 import copy
+import random
+from contextlib import suppress
 
 import pytest
 
-from nobody_sampler import JsonSchema, SamplerConfig, build_sampler
+from nobody_sampler import ConstraintError, JsonSchema, LimitError, Limits, SamplerConfig, build_sampler
+from nobody_sampler.constraints.json_schema.reading.source import schema_text
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 CITY = {"type": "object", "properties": {"city": STRING}, "required": ["city"]}
@@ -105,3 +108,49 @@ def test_a_slip_is_read_as_meant(schema, right, wrong):
 )
 def test_annotations_and_data_stay_as_written(schema):
     assert JsonSchema(schema).schema == schema
+
+
+def test_any_mix_of_slips_gives_a_settled_schema_or_our_error():
+    rng = random.Random(0)
+    keys = [
+        "type",
+        "properties",
+        "required",
+        "items",
+        "schema",
+        "parameters",
+        "city",
+        "title",
+        "Enum",
+        "max_length",
+    ]
+    leaves = [
+        "string",
+        "object",
+        "array",
+        "list[int]",
+        "Oslo",
+        2,
+        True,
+        None,
+        [],
+        ["city"],
+        [{}],
+        STRING,
+        CITY,
+    ]
+
+    def value(depth):
+        if not depth or rng.random() < 0.4:
+            return rng.choice(leaves)
+        return {key: value(depth - 1) for key in rng.sample(keys, rng.randint(0, 3))}
+
+    for _ in range(1500):
+        with suppress(ConstraintError):
+            text = schema_text(value(3), Limits())
+            assert schema_text(text, Limits()) == text  # or a preset would change when it is opened
+
+
+def test_a_sample_that_is_too_deep_is_refused():
+    with pytest.raises(LimitError, match="max_nesting"):
+        JsonSchema('{"a":' * 250 + "1" + "}" * 250)

@@ -7,11 +7,9 @@ An unknown key is left alone unless its value has the kind that the slip would e
 
 from __future__ import annotations
 
-import difflib
 import json
 import re
 from collections.abc import Set
-from functools import lru_cache
 from typing import Any
 
 from .dialects import BOUNDS, TYPES, meant_by
@@ -33,6 +31,10 @@ _KINDS: dict[str, Any] = {
     "const": object,
 }
 _BY_LETTERS = {keyword.lower(): keyword for keyword in ASSERTIONS if keyword[0] != "$"}
+_BY_SORTED_LETTERS = {"".join(sorted(letters)): keyword for letters, keyword in _BY_LETTERS.items()}
+_BY_ALL_BUT_ONE = {
+    word[:at] + word[at + 1 :]: keyword for word, keyword in _BY_LETTERS.items() for at in range(len(word))
+}
 _OF_ANY_OBJECT = {"type", "required", "additionalProperties"}
 _SCALARS = ("string", "number", "integer", "boolean")
 _OBJECT = ("object", "dict")
@@ -41,8 +43,8 @@ _TYPE_NAMES = (*TYPES, "str", "int", "float", "bool")
 _TYPE_OF = {str: "string", int: "number", float: "number", bool: "boolean", list: "array"}
 
 
-def mended(text: str) -> str | None:
-    """The schema that the writer of this one meant, as JSON; None if it has no slip."""
+def mended(text: str) -> Json | None:
+    """The schema that the writer of this compact JSON meant; None if it has no slip."""
     root = json.loads(text)
     if not isinstance(root, dict):
         return None
@@ -59,7 +61,7 @@ def mended(text: str) -> str | None:
             schema |= meant
             is_changed = True
         pending += subschemas(schema)
-    return json.dumps(root, ensure_ascii=False, separators=(",", ":")) if is_changed else None
+    return root if is_changed else None
 
 
 def _as_meant(schema: Json, known: Set[str], is_root: bool) -> Json:
@@ -96,15 +98,14 @@ def _says_little(schema: Json) -> bool:
     return said <= _OF_ANY_OBJECT and ("type" not in said or schema["type"] in _OBJECT)
 
 
-@lru_cache(1024)
 def _keyword_for(key: str) -> str | None:
-    """`maxLength` for `maxlength`, `max_length` and `maxLenght`."""
+    """`maxLength` for `max_length`; in a long word also with letters swapped, or one too few or too many."""
     letters = re.sub(r"[-_ :]", "", key.lower())
-    for near in difflib.get_close_matches(letters, _BY_LETTERS, 1, 0.8) if len(letters) > 6 else ():
-        is_one_off = abs(len(near) - len(letters)) < 2 and difflib.get_close_matches(letters, [near], 1, 0.88)
-        if is_one_off or sorted(near) == sorted(letters):
-            letters = near
-    return _BY_LETTERS.get(letters)
+    if letters in _BY_LETTERS or len(letters) < 7:
+        return _BY_LETTERS.get(letters)
+    shorter = (_BY_LETTERS.get(letters[:at] + letters[at + 1 :]) for at in range(len(letters)))
+    near = _BY_SORTED_LETTERS.get("".join(sorted(letters))) or _BY_ALL_BUT_ONE.get(letters)
+    return near or next(filter(None, shorter), None)
 
 
 def _respelled(schema: Json, known: Set[str]) -> Json:
@@ -178,7 +179,8 @@ def _with_properties(schema: Json, keys: list[str]) -> Json:
     if not keys:
         return schema
     properties = {key: _schema_for(schema[key]) for key in keys}
-    needed = [key for key in keys if not (_is_schema(schema[key]) or "optional" in str(schema[key]).lower())]
+    optional = {key for key in keys if isinstance(schema[key], str) and "optional" in schema[key].lower()}
+    needed = [key for key in keys if not (key in optional or _is_schema(schema[key]))]
     rest = {key: value for key, value in schema.items() if key not in properties}
     declared = rest.pop("properties") if isinstance(rest.get("properties"), dict) else {}
     return (

@@ -19,7 +19,12 @@ _ENCODER = json.JSONEncoder(allow_nan=False, ensure_ascii=False, separators=(","
 def schema_text(schema: Any, limits: Limits) -> str:
     """The schema that was meant as compact JSON, given as JSON text or as data."""
     text = canonical_text(schema, limits)
-    return mended(text) or text
+    try:
+        while (meant := mended(text)) is not None:  # until it is settled, or a saved schema would change
+            text = canonical_text(meant, limits)
+    except RecursionError:
+        raise limits.exceeded("max_nesting", "The schema is nested too deeply", _PLACE) from None
+    return text
 
 
 def canonical_text(schema: Any, limits: Limits) -> str:
