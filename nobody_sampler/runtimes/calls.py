@@ -15,6 +15,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from nobody_sampler.errors import ConfigError
+
 _NOTES = "<nobody_sampler call>"
 _thread = threading.local()
 
@@ -63,3 +65,16 @@ def mlx_call() -> Call:
         limit = variables.get("max_tokens", -1)
         return Call(notes, limit if limit > 0 else None)
     return own_loop()
+
+
+def vllm_request() -> tuple[Any, Any]:
+    """The `InputProcessor` and the prompt of the request that vLLM is checking. Its hook gets neither."""
+    for _, variables in running("vllm.v1.engine.input_processor", ("process_inputs",)):
+        return variables["self"], variables["prompt"]
+    remedy = "Send a whole prompt, and use a version of vLLM that the manual names."
+    raise ConfigError("A preset cannot be fitted to this request.", place="vLLM", remedy=remedy)
+
+
+def is_sglang_draft() -> bool:
+    """True while SGLang walks a tree of drafts, where it catches no error."""
+    return any(running("sglang.srt.speculative.spec_utils", ("traverse_tree",)))

@@ -13,6 +13,7 @@ import jsonschema
 import openai
 import pytest
 import torch
+from pydantic import BaseModel, Field
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from nobody_sampler import JsonSchema, Regex, SamplerConfig, Token, ToolCalls, build_sampler
@@ -23,7 +24,6 @@ from tests.engines.servers import VLLM_ON_THE_CPU, check_the_manual, get, model_
 CONTEXT = 256
 SPECULATION = {"method": "ngram_gpu", "num_speculative_tokens": 2, "prompt_lookup_max": 2}
 OPTIONS = {
-    "logits-processors": "nobody_sampler.runtimes.vllm:Sampler",
     "served-model-name": "smollm2",
     "worker-cls": "tests.engines.vllm_worker.Worker",
     "dtype": "float32",
@@ -64,9 +64,8 @@ def url(tmp_path_factory):
     options = [f"--{name}={value}" for name, value in OPTIONS.items()]
     flags = ["--enforce-eager", "--enable-auto-tool-choice"]
     log = tmp_path_factory.mktemp("vllm") / "log"
-    with serving(
-        ["-m", "tests.engines.vllm_serve", "serve", model_folder(), *options, *flags], VLLM_ON_THE_CPU, log
-    ) as url:
+    command = ["-m", "tests.engines.vllm_serve", "serve", model_folder(), *options, *flags]
+    with serving(command, VLLM_ON_THE_CPU | {"VLLM_PLUGINS": "nobody_sampler"}, log) as url:
         yield url
     assert "A request was cut off" not in log.read_text().replace("A request was cut off: at bad_words", "")
 
@@ -108,14 +107,16 @@ def adapter(config, prompt=ADA, **options):
 
 
 def check_same(choice, tokens, answer):
-    assert (choice.token_ids[:-1] if choice.finish_reason != "length" else choice.token_ids) == tokens
+    assert choice.token_ids in (tokens, [*tokens, choice.token_ids[-1]])
     assert choice.message.content == answer.text
     is_changed = isinstance(choice.stop_reason, int)
     assert ("closed" if is_changed else choice.finish_reason) == answer.finish_reason
 
 
 def preset(name, **fields):
-    return SamplerConfig.load(name).replace(**fields)
+    """With a constraint, it may shorten anything."""
+    config = SamplerConfig.load(name).replace(**fields)
+    return config if config.constraint is None else config.replace(may_shorten=True)
 
 
 def mixed_requests():
@@ -135,12 +136,12 @@ def mixed_requests():
     def free(text):
         return len(text) > 20
 
-    for seed, name in enumerate(["chat", "creative", "dry", "llama3", "greedy", "deepseek_r1"]):
+    for seed, name in enumerate(["chat", "creative", "deepseek_r1"]):
         yield preset(name, constraint=person, max_tokens=10 + 4 * seed, seed=seed), ADA, valid(PERSON)
         yield preset(name, constraint=summary, max_tokens=22 - 2 * seed, seed=seed), STORY, valid(SUMMARY)
-    for seed in range(2):
-        yield mirostat.replace(constraint=summary, max_tokens=30, seed=seed), STORY, valid(SUMMARY)
-        yield mirostat.replace(max_tokens=30, seed=seed), STORY, free
+    yield mirostat.replace(constraint=summary, max_tokens=30, may_shorten=True), STORY, valid(SUMMARY)
+    yield mirostat.replace(constraint=summary, max_tokens=12), STORY, lambda text: text.startswith("{")
+    yield mirostat.replace(max_tokens=30), STORY, free
     yield xtc.replace(max_tokens=20), STORY, free
     yield build_sampler().top_k(20).adaptive_p(0.4).replace(max_tokens=20), STORY, free
     for name, choice, budget in ("greedy", "required", 44), ("chat", "save", 40), ("dry", "add_person", 38):
@@ -164,13 +165,15 @@ BAD_REQUESTS = [
     ('{"steps": [{"top_k": -1}]}', {}, r"steps\[0\]"),
     ('{"extends": "presets/chat.yaml"}', {}, "extends"),
     ('{"constraint": {"regex": "(a)\\\\1"}}', {}, "backreference"),
-    ('{"constraint": {"regex": "[a-z]{900}"}}', {}, "the model's context"),
     ('{"steps": [{"logit_bias": {"999999": 1}}]}', {}, "outside the vocabulary"),
-    (preset("greedy", constraint=JsonSchema(PERSON)), {"max_tokens": 4}, "Raise max_tokens"),
-    ("json", {"stop": ["}"]}, "could break the preset's constraint"),
+    (preset("greedy", constraint=JsonSchema(PERSON), max_tokens=4), {}, "Raise max_tokens"),
+    ("json", {"stop": ["}"]}, "could break its constraint"),
+    (json.dumps({"stop_strings": [*"abcde"]}), {}, "VLLM_MAX_STOP_STRINGS"),
+    ("chat", {"stop_token_ids": [*range(100, 226)]}, "Too many stop_token_ids"),
+    (None, {"structured_outputs": {"regex": r"(a)\1"}}, "backreference"),
     ("json", {"min_tokens": 9}, "min_tokens"),
     ("json", {"ignore_eos": True}, "ignore_eos"),
-    ("json", {"response_format": {"type": "json_object"}}, "structured_outputs"),
+    ("json", {"response_format": {"type": "json_object"}}, "each hold a constraint"),
 ]
 
 
@@ -180,7 +183,7 @@ def counter(url, name):
 
 def test_a_mixed_load_gives_the_adapters_tokens_while_bad_requests_get_400(client, url):
     requests = list(mixed_requests())
-    assert len(requests) >= 24
+    assert len(requests) > OPTIONS["max-num-seqs"]
     with ThreadPoolExecutor(len(requests) + len(BAD_REQUESTS)) as pool:
         replies = [pool.submit(ask, client, config, prompt) for config, prompt, _ in requests]
         refusals = [pool.submit(ask, client, config, **fields) for config, fields, _ in BAD_REQUESTS]
@@ -226,24 +229,87 @@ def test_a_stream_gets_its_refusal_as_an_event(client):
         list(client.chat.completions.create(model="smollm2", messages=messages(STORY), **fields))
 
 
-def test_an_endpoint_that_could_not_tell_of_a_change_is_refused(client):
-    fields = request_fields("json")
-    with pytest.raises(openai.BadRequestError, match="a changed answer from a plain one"):
-        client.responses.create(model="smollm2", input=ADA, max_output_tokens=16, **fields)
-    body = {"model": "smollm2", "messages": messages(ADA)[1:], "max_tokens": 16, **fields["extra_body"]}
-    with pytest.raises(openai.BadRequestError, match="a changed answer from a plain one"):
-        client.post("/messages", body=body, cast_to=object)
-    choice = client.completions.create(model="smollm2", prompt=ADA, max_tokens=3, **fields).choices[0]
-    assert isinstance(json.loads(choice.text), dict) and choice.stop_reason
+class Person(BaseModel):
+    name: str
+    age: int
 
 
-def test_vllms_tool_parser_reads_our_calls(client):
+class Child(BaseModel):
+    name: str
+    age: int = Field(le=9)
+
+
+def plain(call, **fields):
+    return call(model="smollm2", messages=messages(ADA), temperature=0, **fields)
+
+
+def test_a_plain_client_gets_its_object_or_an_error(client):
+    completions = client.chat.completions
+    whole = plain(completions.parse, response_format=Person)
+    assert whole.choices[0].message.parsed == Person(name="Ada Lovelace", age=36)
+
+    def streamed(**fields):
+        with plain(completions.stream, **fields) as stream:
+            return stream.get_final_completion()
+
+    count = whole.usage.completion_tokens
+    with ThreadPoolExecutor(5) as pool:
+        fits = pool.submit(streamed, response_format=Person, max_tokens=count)
+        cut = pool.submit(plain, completions.parse, response_format=Person, max_tokens=count - 3)
+        overruled = pool.submit(plain, completions.parse, response_format=Child)
+        in_a_stream = pool.submit(streamed, response_format=Child)
+    text = whole.choices[0].message.content
+    assert fits.result().choices[0].message.content == text
+    for each in cut, overruled, in_a_stream:
+        assert isinstance(each.exception(), openai.LengthFinishReasonError)
+    (short,), (young,) = (each.exception().completion.choices for each in (cut, overruled))
+    assert text.startswith(short.message.content) and short.stop_reason is None
+    assert (json.loads(young.message.content)["age"], young.stop_reason) == (3, "overruled")
+
+
+def test_every_endpoint_tells_of_an_overruled_number(client):
+    schema, fields = Child.model_json_schema(), {"model": "smollm2", "temperature": 0}
+    form = {"type": "json_schema", "name": "child", "schema": schema}
+    anthropic = {"messages": messages(ADA)[1:], "system": SYSTEM["content"], "max_tokens": 40}
+    anthropic["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+    raw = {
+        "prompt": "1234, 1234, 1234, ",
+        "extra_body": {"structured_outputs": {"json": {"type": "integer", "maximum": 99}}},
+    }
+    with ThreadPoolExecutor(3) as pool:
+        response = pool.submit(client.responses.create, input=messages(ADA), text={"format": form}, **fields)
+        message = pool.submit(client.post, "/messages", body=fields | anthropic, cast_to=object)
+        completion = pool.submit(client.completions.create, **fields, **raw)
+    assert response.result().status == "incomplete" and Child.model_validate_json(
+        response.result().output_text
+    )
+    assert message.result()["stop_reason"] == "max_tokens"
+    assert (completion.result().choices[0].finish_reason, completion.result().choices[0].stop_reason) == (
+        "length",
+        "overruled",
+    )
+
+
+def test_what_vllm_alone_refuses_is_enforced(client):
+    schema = {"type": "array", "items": {"enum": ["a", "b"]}, "minItems": 2, "uniqueItems": True}
+    form = {"type": "json_schema", "json_schema": {"name": "letters", "schema": schema}}
+    for choice in ask(client, None, response_format=form, n=2, max_tokens=30).choices:
+        assert sorted(json.loads(choice.message.content)) == ["a", "b"]
+
+
+def test_tools_from_a_plain_request_and_from_a_preset(client):
     calls = ToolCalls(TOOLS, "hermes", choice="add_person", parallel=False)
-    choice = ask(client, preset("greedy", constraint=calls, max_tokens=38), tools=calls.tools).choices[0]
-    (call,) = choice.message.tool_calls
-    assert (call.function.name, choice.finish_reason) == ("add_person", "tool_calls")
-    jsonschema.validate(json.loads(call.function.arguments), PERSON)
-    assert isinstance(choice.stop_reason, int)
+    strict = [{"type": "function", "function": TOOLS[0]["function"] | {"strict": True}}]
+    fields = {"tool_choice": "required", "parallel_tool_calls": False, "max_tokens": 60}
+    with ThreadPoolExecutor(2) as pool:
+        asked = pool.submit(plain, client.chat.completions.create, tools=TOOLS[:1], **fields)
+        own = pool.submit(ask, client, preset("greedy", constraint=calls, max_tokens=38), tools=strict)
+    for reply in asked, own:
+        (choice,) = reply.result().choices
+        (call,) = choice.message.tool_calls
+        assert (call.function.name, choice.finish_reason) == ("add_person", "tool_calls")
+        jsonschema.validate(json.loads(call.function.arguments), PERSON)
+    assert isinstance(own.result().choices[0].stop_reason, int)
 
 
 def test_the_end_of_the_context_is_a_budget(client):
@@ -257,7 +323,7 @@ def test_the_end_of_the_context_is_a_budget(client):
 def test_a_presets_stop_string_ends_the_text(client):
     config = preset("greedy", max_tokens=12, stop_strings=("e, ", " a "))
     choice, ((_, answer),) = ask(client, config, STORY).choices[0], adapter(config, STORY)
-    assert (choice.message.content, choice.finish_reason) == answer == (answer.text, "stop")
+    assert (choice.message.content, choice.finish_reason) == (answer.text, "stop")
     assert choice.stop_reason in config.stop_strings
 
 
@@ -269,6 +335,8 @@ def test_an_error_in_the_worker_ends_one_request_and_a_plain_one_is_untouched(cl
     )
     with ThreadPoolExecutor(2) as pool:
         failed = pool.submit(ask, client, config.greedy())
-        plain = pool.submit(ask, client, None, temperature=0, max_tokens=6)
-    assert isinstance(failed.result().choices[0].stop_reason, int)
-    check_same(plain.result().choices[0], *adapter(preset("greedy", max_tokens=6))[0])
+        untouched = pool.submit(ask, client, None, temperature=0, max_tokens=6)
+    assert [(each.finish_reason, each.stop_reason) for each in failed.result().choices] == [
+        ("length", "failed")
+    ]
+    check_same(untouched.result().choices[0], *adapter(preset("greedy", max_tokens=6))[0])

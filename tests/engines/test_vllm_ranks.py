@@ -41,7 +41,8 @@ def test_two_ranks_give_the_adapters_tokens(tmp_path):
         max_num_seqs=4,
     )
     repeating = SamplerConfig.load("chat").replace(constraint=Regex(r"(1,2,)+3"), max_tokens=11)
-    for config in build_sampler().max_tokens(6).mirostat_v2(), repeating:
+    cut = repeating.replace(constraint=Regex(r"(1,2,){9}"), max_tokens=3)
+    for config in build_sampler().max_tokens(6).mirostat_v2(), repeating.replace(may_shorten=True), cut:
         for prompt, output in zip(PROMPTS, llm.generate(PROMPTS, sampling_params(config)), strict=True):
             arguments = generate_kwargs(config, model, tokenizer)
             (answer,) = arguments.answers(
@@ -51,4 +52,4 @@ def test_two_ranks_give_the_adapters_tokens(tmp_path):
             assert (
                 choice.text,
                 "closed" if choice.stop_reason is not None else choice.finish_reason,
-            ) == answer
+            ) == tuple(answer)

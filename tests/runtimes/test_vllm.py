@@ -27,8 +27,17 @@ from nobody_sampler import (
     Vocabulary,
     build_sampler,
 )
+from nobody_sampler.runtimes.calls import vllm_request
 from nobody_sampler.runtimes.vllm import request_fields, sequences
-from nobody_sampler.runtimes.vllm.admission import SERVING_LIMITS, Served, admit, fitted, mark_of
+from nobody_sampler.runtimes.vllm.admission import (
+    SERVING_LIMITS,
+    Served,
+    admit,
+    adopt,
+    fitted,
+    marks_of,
+    preset_of,
+)
 from nobody_sampler.runtimes.vllm.sequences import UNTOUCHED, Row, Sequences
 from nobody_sampler.runtimes.vocabularies import served_vocabulary
 from tests.runtimes.models import PERSON
@@ -36,8 +45,17 @@ from tests.runtimes.models import PERSON
 VOCABULARY = Vocabulary(
     [*(bytes([byte]) for byte in range(256)), b"<end>", b"<call>"], [256], special_ids=[257]
 )
-END, CALL, MARK, CONTEXT, PROMPT = 256, 257, 0xFF, 200, [*b"Hello"]
+END, CALL, CONTEXT, PROMPT = 256, 257, 200, [*b"Hello"]
+MARKS = ALLOWED, CUT_OFF, OVERRULED, FAILED, ALTERED = 0xFF, 0xFE, 0xFD, 0xFC, 0xFB
+CHECKPOINT = {"repetition_penalty": 1.05, "presence_penalty": 1.5, "frequency_penalty": 0.5}
 STORY = Regex(r"[a-e ]{3,}\.", after="!")
+
+
+class Params(SimpleNamespace):
+    def __post_init__(self):
+        """vLLM checks this again where its engine decodes a request, and catches nothing there."""
+        if len(self.stop) > 4 or len(self.stop_token_ids) > 128 or (self.stop and not self.detokenize):
+            raise RuntimeError("Too many stops.")
 
 
 def params_for(config, **fields):
@@ -45,29 +63,30 @@ def params_for(config, **fields):
     text = config if isinstance(config, str | dict) else config.to_json()
     defaults = {"n": 1, "seed": None, "max_tokens": 60, "min_tokens": 0, "stop": [], "stop_token_ids": []}
     defaults |= {"ignore_eos": False, "repetition_penalty": 1.0, "skip_special_tokens": True}
-    return SimpleNamespace(**defaults | {"extra_args": {"nobody_sampler": text}} | fields)
+    defaults |= {"presence_penalty": 0.0, "frequency_penalty": 0.0, "detokenize": True}
+    return Params(**defaults | {"extra_args": {"nobody_sampler": text}} | fields)
 
 
 def admitted(config, **fields):
     params = params_for(config, **fields)
-    admit(params, SERVING_LIMITS, Served(VOCABULARY, CONTEXT - len(PROMPT), 1.05))
+    admit(params, SERVING_LIMITS, Served(VOCABULARY, CONTEXT - len(PROMPT), CHECKPOINT))
     return params
 
 
 def model(tokens):
     logits = np.random.default_rng([len(tokens), *tokens[-3:]]).normal(0, 2, 260).astype(np.float32)
-    logits[[MARK, END]] = -50, len(tokens) / 10
+    logits[[*MARKS]], logits[END] = -50, len(tokens) / 10
     return logits
 
 
 def alone(config, room=60, **start):
     """The tokens of the plain loop, with the last token that vLLM should give."""
-    room -= config.constraint is not None
+    room -= bool(config.may_shorten)
     chain, tokens = config.replace(max_tokens=min(config.max_tokens or room, room)).compile(VOCABULARY), []
     chain.reset(PROMPT, **start)
     while chain.finish_reason is None:
         tokens.append(chain.sample(model(PROMPT + tokens)))
-    return [*tokens[:-1], MARK] if chain.finish_reason == "closed" else tokens
+    return [*tokens[:-1], ALLOWED] if chain.finish_reason == "closed" else tokens
 
 
 class Engine:
@@ -133,7 +152,7 @@ def test_whatever_the_scheduler_does_each_request_gets_its_own_tokens(seed):
         build_sampler().dry().penalties(1.3).top_k(9).adaptive_p(0.3),
     ]
     configs = [
-        config.replace(constraint=constraint, max_tokens=budget, seed=seed)
+        config.replace(constraint=constraint, max_tokens=budget, seed=seed, may_shorten=bool(constraint))
         for config in terminals
         for constraint, budget in [
             (None, 25),
@@ -146,7 +165,7 @@ def test_whatever_the_scheduler_does_each_request_gets_its_own_tokens(seed):
     expected = list(map(alone, configs))
     all_params = [admitted(config, future=tokens) for config, tokens in zip(configs, expected, strict=True)]
     assert Engine(all_params, seed, preempting=0.15).run() == expected
-    assert {MARK, END} <= {tokens[-1] for tokens in expected}
+    assert {ALLOWED, END} <= {tokens[-1] for tokens in expected}
 
 
 def test_a_step_reads_no_history_and_a_finished_request_keeps_no_tables():
@@ -173,16 +192,16 @@ def test_a_request_whose_record_is_lost_stays_valid_and_counts_as_changed():
     engine = Engine([admitted(config)])
     engine.requests[0].tokens = alone(config)[:3]
     assert alone(config)[-1] == END
-    assert engine.run() == [[*alone(config)[:-1], MARK]]
+    assert engine.run() == [[*alone(config)[:-1], ALTERED]]
 
 
-def test_an_error_ends_one_request_as_changed(caplog):
-    good, unchecked = SamplerConfig.load("chat"), params_for("{", stop_token_ids=[MARK])
+def test_an_error_ends_one_request_as_failed(caplog):
+    good, unchecked = SamplerConfig.load("chat"), params_for("{", stop_token_ids=MARKS)
     plain = params_for("", extra_args=None)
-    assert Engine([unchecked, admitted(good), plain]).run() == [[MARK], alone(good), [UNTOUCHED]]
+    assert Engine([unchecked, admitted(good), plain]).run() == [[FAILED], alone(good), [UNTOUCHED]]
     engine = Engine([admitted(good)])
     engine.model = lambda tokens: model(tokens) * (np.nan if len(tokens) == len(PROMPT) + 2 else 1)
-    assert engine.run() == [[*alone(good)[:2], MARK]]
+    assert engine.run() == [[*alone(good)[:2], FAILED]]
     assert "is nan" in caplog.text
 
 
@@ -200,7 +219,7 @@ def test_a_request_that_holds_up_the_others_is_cut_off(monkeypatch, caplog):
     heavy, light = Engine(
         [admitted(each, max_tokens=190) for each in (endless.dist(), endless.top_k(9).dist())]
     ).run()
-    assert (len(heavy), heavy[-1], len(light)) == (6, MARK, 190)
+    assert (len(heavy), heavy[-1], len(light)) == (6, FAILED, 190)
     assert "holds up the other requests" in caplog.text
 
 
@@ -208,29 +227,125 @@ def test_seeds():
     config = build_sampler().ignore_eos().max_tokens(9).dist()
     for fields, seed in ({}, 1234), ({"seed": 7}, 7), ({"seed": -5}, 2**64 - 5):
         parent = admitted(config, n=3, **fields)
-        admit(parent, SERVING_LIMITS, None)  # as for the next prompt of one call
+        admit(parent, SERVING_LIMITS, Served(VOCABULARY, 99))  # as for the next prompt of one call
         choices = [SimpleNamespace(**vars(parent) | {"seed": parent.seed + index}) for index in range(3)]
         assert Engine(choices).run() == [alone(config, seed=seed, stream=index) for index in range(3)]
-    fresh = [admitted(config.replace(seed=None)) for _ in range(2)]
+    fresh = [admitted('{"steps": ["ignore_eos"], "max_tokens": 9}') for _ in range(2)]
     first, second = Engine(fresh).run()
     assert first != second
     assert Engine(fresh, seed=1, preempting=0.3).run() == [first, second]
 
 
-def test_a_loop_that_is_cut_counts_as_changed():
-    config = build_sampler().logit_bias({97: 99}).stop_loops(min_length=4).greedy()
-    assert Engine([admitted(config)]).run() == [[*alone(config), MARK]]
+def wanting(text, all_params):
+    """Each request's tokens from a model that wants this text, and then the end."""
+
+    def scripted(tokens):
+        logits, done = np.zeros(260, np.float32), bytes(token % 256 for token in tokens[len(PROMPT) :])
+        logits[[END, *b'"}']] = 9, 8, 7
+        logits[[*text[len(done) :][:1]] if text.startswith(done) else []] = 20
+        return logits
+
+    engine = Engine(all_params)
+    engine.model = scripted
+    return engine.run()
+
+
+def test_max_tokens_alone_changes_no_token():
+    text, config = b'{"name":"Ada Lovelace","age":36}', SamplerConfig(constraint=JsonSchema(PERSON))
+    for limit in range(1, len(text) + 3):
+        (tokens,) = wanting(text, [admitted(config.to_builder().greedy(), max_tokens=limit)])
+        assert tokens == [*text, END][:limit]  # vLLM says "length" unless the last is an end token
+        (tokens,) = wanting(
+            text, [admitted(config.to_builder().max_tokens(limit).greedy(), skip_special_tokens=False)]
+        )
+        assert tokens == ([*text, END] if limit >= len(text) else [*text[:limit], CUT_OFF])
+
+
+def test_where_it_can_a_presets_limit_is_left_for_vllm_to_report():
+    params = admitted(build_sampler().constrain_with_regex("a{9}").max_tokens(2).greedy())
+    assert wanting(b"aaa", [params]) == [[*b"aa", CALL]] and params.max_tokens == 3
+
+
+def test_each_cause_has_its_mark():
+    record = build_sampler().constrain_with_json_schema(PERSON)
+    young = {"type": "object", "properties": {"age": {"type": "integer", "maximum": 9}}}
+    for config, text, mark in [
+        (record.max_tokens(24).may_shorten(), b'{"name":"Ada Lovelace","age":36}', ALLOWED),
+        (build_sampler().constrain_with_json_schema(young), b'{"age":36}', OVERRULED),
+        (build_sampler().stop_loops(min_length=4), b"a" * 40, CUT_OFF),
+    ]:
+        assert wanting(text, [admitted(config.greedy())])[0][-1] == mark
+    assert marks_of(SamplerConfig(), VOCABULARY).causes() == {
+        CUT_OFF: None,
+        OVERRULED: "overruled",
+        FAILED: "failed",
+        ALTERED: "altered",
+    }
 
 
 def test_admission_prepares_the_output():
     params = admitted(
-        build_sampler().max_tokens(9).dist().replace(stop_strings=["x"]), stop=["y"], repetition_penalty=1.05
+        build_sampler().max_tokens(9).dist().replace(stop_strings=["x"]), stop=["y"], **CHECKPOINT
     )
-    assert (params.max_tokens, params.stop, params.repetition_penalty) == (9, ["y", "x"], 1)
-    assert (params.stop_token_ids, params.skip_special_tokens) == ([MARK], True)
+    assert (params.max_tokens, params.stop) == (9, ["y", "x"])
+    assert [getattr(params, name) for name in CHECKPOINT] == [1, 0, 0]
+    assert (params.stop_token_ids, params.skip_special_tokens) == ([*MARKS], True)
     params = admitted(build_sampler().constrain(Token("<call>") + "a").dist(), repetition_penalty=1.2)
     assert (params.skip_special_tokens, params.repetition_penalty) == (False, 1.2)
     assert Engine([params]).run() == [[CALL, 97, END]]
+
+
+def test_the_end_tokens_that_vllm_adds_later_count_towards_its_limit():
+    vocabulary = Vocabulary(VOCABULARY.tokens, [END, CALL])
+    with pytest.raises(SamplerError, match="Too many stops"):
+        admit(params_for("chat", stop_token_ids=[*range(123)]), SERVING_LIMITS, Served(vocabulary, 99))
+
+
+def constrained(config="", **constraint):
+    cuts = {"temperature": 0.5, "top_k": 0, "top_p": 0.9, "min_p": 0.0}
+    params = params_for(
+        config, structured_outputs=SimpleNamespace(**constraint, _backend=None), **cuts, **CHECKPOINT
+    )
+    params.extra_args = params.extra_args if config else None
+    return params
+
+
+def test_a_plain_request_becomes_a_preset_and_keeps_its_penalties():
+    params = constrained(json=PERSON, regex=None, disable_any_whitespace=False)
+    adopt(params, SERVING_LIMITS, {"disable_any_whitespace": True}, "</think>")
+    admit(params, SERVING_LIMITS, Served(VOCABULARY, 99, CHECKPOINT))
+    schema = JsonSchema(PERSON, whitespace="compact", after="</think>")
+    expected = build_sampler().constrain(schema).temperature(0.5).top_p(0.9).dist().replace(seed=None)
+    assert preset_of(params, SERVING_LIMITS) == expected
+    assert (params.structured_outputs, params.presence_penalty) == (None, 1.5)
+    adopt(params := constrained("chat", regex="a"), SERVING_LIMITS, {}, None)
+    assert preset_of(params, SERVING_LIMITS) == SamplerConfig.load("chat").replace(
+        constraint=Regex("a"), seed=None
+    )
+
+
+@pytest.mark.parametrize("choice, is_demanded", [("auto", False), ("required", True), ("auto", True)])
+def test_a_presets_tools_stand_in_for_vllms_tag_unless_that_asks_for_more(choice, is_demanded):
+    call = {"type": "tag", "begin": "<tool_call>", "content": {"type": "any_text"}, "end": "</tool_call>"}
+    tags = {
+        "type": "triggered_tags",
+        "triggers": ["<tool_call>"],
+        "tags": [call],
+        "at_least_one": is_demanded,
+    }
+    config = SamplerConfig(constraint=ToolCalls([{"name": "now"}], "hermes", choice=choice))
+    params = constrained(config, structural_tag=json.dumps({"type": "structural_tag", "format": tags}))
+    if is_demanded and choice == "auto":
+        with pytest.raises(SamplerError, match="each hold a constraint"):
+            adopt(params, SERVING_LIMITS, {}, None)
+    else:
+        adopt(params, SERVING_LIMITS, {}, None)
+        assert (preset_of(params, SERVING_LIMITS), params.structured_outputs) == (config, None)
+
+
+def test_a_request_that_is_not_on_the_stack_is_refused():
+    with pytest.raises(SamplerError, match="version of vLLM"):
+        vllm_request()
 
 
 @pytest.mark.parametrize(
@@ -238,12 +353,15 @@ def test_admission_prepares_the_output():
     [
         ("presets/chat.yaml", {}, "extends"),
         ('{"constraint": {"file": "grammars/json.lark"}}', {}, "file"),
-        ({"steps": []}, {}, "a string of JSON"),
+        ("", {"extra_args": {"nobody_sampler": 3}}, "not a preset"),
+        (json.dumps({"stop_strings": [*"abcde"]}), {}, "VLLM_MAX_STOP_STRINGS"),
+        ('{"stop_strings": ["e"]}', {"stop": [*"abcd"]}, "Too many stops"),
+        ('{"stop_strings": ["e"]}', {"detokenize": False}, "Too many stops"),
+        ("chat", {"stop_token_ids": [*range(128)]}, "Too many stops"),
         (json.dumps({"steps": ["dry"] * 33}), {}, "at most 32 steps"),
         (json.dumps({"steps": [{"no_repeat_ngram": 50_000}]}), {}, "at most 256"),
         (json.dumps({"description": "x" * 2**20}), {}, "max_source_bytes"),
-        ('{"constraint": {"regex": "a{195}"}}', {"max_tokens": None}, "at least 195. The request's"),
-        ("json", {"max_tokens": 1}, "only for the end token"),
+        ('{"constraint": {"regex": "a{9}"}, "max_tokens": 5, "may_shorten": true}', {}, "at least 9"),
         ("json", {"stop_token_ids": [ord("}")]}, "Token 125 is text"),
         ("json", {"thinking_token_budget": 0}, "max_reasoning_tokens"),
         ("json", {"bad_words": ["a"]}, "could break"),
@@ -266,13 +384,15 @@ def test_a_tool_formats_own_end_token_ends_the_text():
     )
 
 
-def test_the_mark_is_a_token_that_no_text_needs(smollm2_vocabulary, llama3_vocabulary):
-    assert llama3_vocabulary.tokens[mark_of(SamplerConfig(), llama3_vocabulary)] == b"\xff"
-    assert smollm2_vocabulary.tokens[mark_of(SamplerConfig(), smollm2_vocabulary)] == b"<|im_start|>"
-    naming = SamplerConfig(constraint=Token("<|im_start|>"))
-    assert mark_of(naming, smollm2_vocabulary) in smollm2_vocabulary.special_ids - {0, 1, 2}
+def test_the_marks_are_tokens_that_no_text_needs(smollm2_vocabulary, llama3_vocabulary):
+    marks = marks_of(SamplerConfig(), llama3_vocabulary)
+    assert [llama3_vocabulary.tokens[each] for each in marks] == [bytes([each]) for each in MARKS]
+    marks = marks_of(SamplerConfig(constraint=Token("<empty_output>")), smollm2_vocabulary)
+    assert len(set(marks)) == 5 and set(marks) < smollm2_vocabulary.special_ids - {0, 2, 16}
+    one = marks_of(SamplerConfig(), Vocabulary([b"a", b"<end>", b"<pad>"], [1], special_ids=[2]))
+    assert one.causes() == {2: "altered"}
     with pytest.raises(SamplerError, match="no spare token"):
-        mark_of(SamplerConfig(), Vocabulary([b"a", b"<end>"], [1]))
+        marks_of(SamplerConfig(), Vocabulary([b"a", b"<end>"], [1]))
 
 
 def test_a_served_reply_keeps_its_leading_space():

@@ -28,7 +28,7 @@ from nobody_sampler.constraints import Constraint, Grammar, JsonSchema, Regex, s
 from nobody_sampler.constraints.compiled import CompiledConstraint
 from nobody_sampler.errors import ConfigError, LimitError, SamplerError
 from nobody_sampler.masking.masks import TokenMask, word_count
-from nobody_sampler.runtimes.calls import running
+from nobody_sampler.runtimes.calls import is_sglang_draft
 from nobody_sampler.runtimes.following import check_end_token
 from nobody_sampler.runtimes.vocabularies import served_vocabulary
 from nobody_sampler.vocabulary import Vocabulary
@@ -114,7 +114,7 @@ class RequestGrammar(_Masks, BaseGrammarObject):  # type: ignore[misc]
                 raise self._failure
             self._matcher.accept(token)
         except LimitError:
-            if not any(running("sglang.srt.speculative.spec_utils", ("traverse_tree",))):
+            if not is_sglang_draft():
                 raise
             self._ignored += 1  # nothing catches an error among the drafts, and this one is rolled back
         else:

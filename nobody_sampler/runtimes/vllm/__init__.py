@@ -1,8 +1,8 @@
-"""Run a config in vLLM: `vllm serve MODEL --logits-processors nobody_sampler.runtimes.vllm:Sampler`.
+"""Run constraints and presets in vLLM: `VLLM_PLUGINS=nobody_sampler vllm serve MODEL`.
 
 A request carries its preset as text. `admission` reads it in vLLM's front end, where an error is a 400.
-`sequences` runs it in the worker, where nothing may raise. `processor` joins both to vLLM, and is the only
-module that needs vLLM to be imported.
+`sequences` runs it in the worker, where nothing may raise. `processor` and `plugin` join both to vLLM, and
+are the only modules that import it.
 """
 
 from __future__ import annotations
@@ -11,8 +11,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from nobody_sampler.config import SamplerLike, as_config
+from nobody_sampler.runtimes.requests import PRESET_KEY
 from nobody_sampler.runtimes.room import token_limit
-from nobody_sampler.runtimes.vllm.admission import PRESET_KEY
 
 if TYPE_CHECKING:
     from nobody_sampler.runtimes.vllm.processor import Sampler as Sampler

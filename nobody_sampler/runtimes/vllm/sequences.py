@@ -5,7 +5,7 @@ position and the last token. The history is read when those disagree, and when a
 
 A preempted request keeps its line, so it goes on exactly where it was.
 
-An exception here would kill the engine for every user, so one request's error only ends its text as changed.
+An exception here would kill the engine for every user, so one request's error only ends its text as failed.
 """
 
 from __future__ import annotations
@@ -19,10 +19,12 @@ from time import thread_time
 from typing import Any, NamedTuple
 
 from nobody_sampler.config import SamplerConfig
-from nobody_sampler.errors import LimitError, SamplerError
+from nobody_sampler.errors import ConstraintError, LimitError, OverruledError, SamplerError
 from nobody_sampler.limits import Limits
 from nobody_sampler.runtimes.following import Line
-from nobody_sampler.runtimes.vllm.admission import TICKET_KEY, Ticket, fitted, is_ours, mark_of, preset_of
+from nobody_sampler.runtimes.vllm import admission
+from nobody_sampler.runtimes.vllm.admission import TICKET_KEY, Ticket
+from nobody_sampler.sampling.answers import answer_at
 from nobody_sampler.sampling.batch import Batch
 from nobody_sampler.vocabulary import Vocabulary
 
@@ -64,7 +66,7 @@ class _Sequence:
         self.line: Line | None = None
         self.ending: tuple[int, int] | None = None
         self.is_placed = False  # since it got its slot, it has been brought to vLLM's history
-        self._mark = owner.mark
+        self._marks, self._unseen = owner.marks, list[int]()
         self._has_foreign_token = False  # one that was not picked here, so that it may have been steered
         self._seconds_left, self._since = _MOST_SECONDS, 0.0
 
@@ -77,7 +79,7 @@ class _Sequence:
             self._charge()
         except Exception as error:
             _log.error("A request was cut off: %s", error, exc_info=not isinstance(error, SamplerError))
-            self.line, self.ending = None, (0, self._mark)
+            self.line, self.ending = None, (0, self._marks.failed)
 
     def _charge(self) -> None:
         now = thread_time()
@@ -106,14 +108,16 @@ class _Sequence:
 
     def _started(self, prompt: list[int]) -> Line:
         params, vocabulary = self.params, self._owner.vocabulary
-        config = preset_of(params, self._owner.limits)
-        self._mark = mark_of(config, vocabulary)
-        config = fitted(config, params, vocabulary, self._owner.context_size - len(prompt))
+        config = admission.preset_of(params, self._owner.limits)
+        self._marks = admission.marks_of(config, vocabulary)
+        if params.skip_special_tokens:  # then these add nothing to the text, and do not end it
+            self._unseen = [t for t in admission.spare_specials(config, vocabulary) if t not in self._marks][
+                :1
+            ]
+        config = admission.fitted(config, params, vocabulary, self._owner.context_size - len(prompt))
         chain = config.compile(vocabulary, no_perf=True)
-        if (ticket := _ticket_of(params)) is not None:
-            chain.reset(seed=ticket.seed, stream=(params.seed or 0) - ticket.first_choice)
-        elif params.seed is not None:
-            chain.reset(seed=params.seed % 2**64)
+        ticket = Ticket(*params.extra_args[TICKET_KEY])
+        chain.reset(seed=ticket.seed, stream=(params.seed or 0) - ticket.first_choice)
         setup, now = chain.setup, chain.now
         for start in range(0, len(prompt), _PROMPT_PART):
             part = prompt[start : start + _PROMPT_PART]  # ids outside the vocabulary stand for images
@@ -133,10 +137,22 @@ class _Sequence:
             self._finish(line)
 
     def _finish(self, line: Line) -> None:
-        is_plain = line.now.finish == "stop" and not self._has_foreign_token
-        end = self._owner.vocabulary.eos_ids[0] if is_plain else self._mark
-        self.ending = line.now.count - (line.now.token in line.setup.end_ids), end
+        count = line.now.count - (line.now.token in line.setup.end_ids)
+        self.ending = count, self._end_token(line, count)
         line.setup.history.clear()
+
+    def _end_token(self, line: Line, count: int) -> int:
+        """The token that tells the front end how a text of `count` tokens has ended."""
+        answer, marks = answer_at(line.setup, line.now), self._marks
+        if answer.finish_reason == "length":  # in the last place, any token makes vLLM say so itself
+            return self._unseen[0] if self._unseen and count + 1 == self.params.max_tokens else marks.cut_off
+        try:
+            answer.check()
+        except ConstraintError as error:
+            return marks.overruled if isinstance(error, OverruledError) else marks.altered
+        if self._has_foreign_token:
+            return marks.altered
+        return marks.allowed if answer.finish_reason == "closed" else self._owner.vocabulary.eos_ids[0]
 
     def token_after(self, generated: int) -> int:
         """The token to force after so many, once `pick` has run or the text is over."""
@@ -159,7 +175,7 @@ class Sequences:
         self.vocabulary, self.context_size = vocabulary, context_size
         # The front end has let the preset through, perhaps with warmer caches than these.
         self.limits = replace(limits, max_compile_steps=2 * limits.max_compile_steps)
-        self.mark = mark_of(SamplerConfig(), vocabulary)
+        self.marks = admission.marks_of(SamplerConfig(), vocabulary)
         self.slots: dict[int, _Sequence] = {}
         self._slot_of: dict[_Key, int] = {}
         self._unfinished: dict[_Key, _Sequence] = {}  # of requests with no slot, oldest first
@@ -168,7 +184,7 @@ class Sequences:
     def add(self, slot: int, params: Any) -> bool:
         """Give a slot to a request, and say whether it has a preset."""
         self._vacate(slot)
-        if not is_ours(params):
+        if not admission.is_ours(params):
             return False
         sequence = _Sequence(params, self)
         if (key := _key_of(params)) is not None:
