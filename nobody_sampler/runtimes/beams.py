@@ -23,6 +23,10 @@ from nobody_sampler.sampling.picking import judges_of, options
 from nobody_sampler.sampling.record import Moment, Steered
 from nobody_sampler.vocabulary import Vocabulary
 
+# A search starts all beams but the first at -1e9, and gives that score to the empty rows of its result too.
+# Lifted a little, those beams fill the surplus rows with copies of valid texts.
+_SPARE_BEAM_LIFT = 1e9 - 1e6
+
 
 class _Tree:
     """All the beams that have grown from one prompt."""
@@ -90,6 +94,8 @@ class Beams(Hook[_Search]):
             row[:], steered = options(tree.setup, tree.judges, now, *tree.setup.read(now, logits), best)
             if steered:
                 tree.steered[now] = steered
+        if search.steps == 1 and self.config.constraint is not None:
+            shifted[np.arange(len(shifted)) % beams > 0] += _SPARE_BEAM_LIFT
         return shifted
 
     def _moved(self, histories: Ids, call: Call, beams: int) -> _Search:

@@ -29,10 +29,12 @@ class Call(NamedTuple):
     Attributes:
         notes: where a hook keeps its state for this call, so that threads can share the hook.
         room: how many tokens it lets through. It is read at the call's first step.
+        runs_ahead: it asks for a pick before it hands out the token before, so its last pick is not used.
     """
 
     notes: Notes
     room: int | None = None
+    runs_ahead: bool = False
 
 
 def running(module: str, functions: Collection[str]) -> Iterator[tuple[Notes, Mapping[str, Any]]]:
@@ -55,15 +57,34 @@ def transformers_call(length: int) -> tuple[Call, Any]:
     for notes, variables in running("transformers.generation.utils", ("generate",)):
         settings: Any = variables.get("generation_config")
         if getattr(settings, "max_length", None) is not None and not settings.is_assistant:
+            # Beside `max_new_tokens`, which a config sets, transformers ignores a `max_length`.
+            given = variables["kwargs"].get("max_length")
+            if not notes and given is not None and length < given < settings.max_length:
+                settings.max_length = given
+                for criterion in variables["prepared_stopping_criteria"]:
+                    if hasattr(criterion, "max_position_embeddings"):
+                        criterion.max_length = given
             return Call(notes, settings.max_length - length), settings
     return own_loop(), None
+
+
+def is_paged() -> bool:
+    """True inside a `generate` that is about to hand over to continuous batching, which runs no hook."""
+    calls = running("transformers.generation.utils", ("generate",))
+    return any(variables["kwargs"].get("cache_implementation") == "paged" for _, variables in calls)
 
 
 def mlx_call() -> Call:
     """The call of mlx-lm that is running."""
     for notes, variables in running("mlx_lm.generate", ("generate_step", "speculative_generate_step")):
+        if variables.get("input_embeddings") is not None and not len(variables["prompt"]):
+            raise ConfigError(
+                "With input_embeddings and an empty prompt, mlx-lm picks the first token without the config.",
+                place="prompt",
+                remedy="Pass a prompt with one token for each embedding. Any ids will do.",
+            )
         limit = variables.get("max_tokens", -1)
-        return Call(notes, limit if limit > 0 else None)
+        return Call(notes, limit if limit > 0 else None, runs_ahead="draft_model" not in variables)
     return own_loop()
 
 

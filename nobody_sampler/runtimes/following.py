@@ -142,8 +142,9 @@ class Hook(Generic[_State]):
 class _Rows:
     """One call's prompts, and a line for each."""
 
-    def __init__(self, lines: list[Line], prompts: Ids) -> None:
+    def __init__(self, lines: list[Line], prompts: Ids, runs_ahead: bool) -> None:
         self.lines, self.prompts, self.length = lines, prompts, prompts.shape[1]
+        self.runs_ahead = runs_ahead
 
     def generated(self, histories: Ids) -> list[list[int]] | None:
         """What follows the prompts in these histories; None if they have other prompts."""
@@ -185,7 +186,9 @@ class Follower(Hook[_Rows]):
         config, pad_ids = within(self.config, self.vocabulary, call.room), self.pad_ids
         starts = (started(config, self.vocabulary, prompt, pad_ids, at) for at, prompt in enumerate(prompts))
         # Runtimes reuse the buffer that holds the prompts.
-        return self.begin(call, _Rows([Line(*start, pad_ids) for start in starts], prompts.copy()))
+        return self.begin(
+            call, _Rows([Line(*start, pad_ids) for start in starts], prompts.copy(), call.runs_ahead)
+        )
 
     def pick_one(self, history: Ids, logits: Any, call: Call) -> int:
         """`pick` for a runtime that has one row and stops only at its own end tokens."""

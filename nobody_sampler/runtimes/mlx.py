@@ -23,7 +23,7 @@ __all__ = ["GenerateKwargs", "generate_kwargs"]
 
 
 class GenerateKwargs(dict[str, Any]):
-    """The keyword arguments for mlx-lm. They serve one call at a time, and any number in turn."""
+    """The keyword arguments for mlx-lm. They serve any number of calls."""
 
     def __init__(self, follower: Follower, arguments: dict[str, Any]) -> None:
         super().__init__(arguments)
@@ -32,7 +32,9 @@ class GenerateKwargs(dict[str, Any]):
     def answer(self) -> Answer:
         """The answer of the call that just ended."""
         for rows in self._follower.latest():
-            return answer_at(rows.lines[0].setup, rows.lines[0].last)
+            (line,) = rows.lines
+            is_unused = rows.runs_ahead and line.last.token not in line.setup.end_ids
+            return answer_at(line.setup, line.now if is_unused else line.last)
         raise ConfigError("Nothing has been generated yet.", place="answer()", remedy="Call generate first.")
 
 

@@ -16,7 +16,7 @@ from nobody_sampler.config import SamplerConfig, SamplerLike, as_config
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.extras import require
 from nobody_sampler.runtimes.beams import Beams
-from nobody_sampler.runtimes.calls import Call, own_loop, transformers_call
+from nobody_sampler.runtimes.calls import Call, is_paged, own_loop, transformers_call
 from nobody_sampler.runtimes.following import Follower
 from nobody_sampler.runtimes.room import token_limit
 from nobody_sampler.runtimes.vocabularies import tokenizer_vocabulary
@@ -71,6 +71,19 @@ class GenerateKwargs(dict[str, Any]):
         return self._source.answers(sequences.cpu().numpy())
 
 
+class _BeamCount(int):
+    """Under a paged cache `generate` drops every processor. Comparing this is all that it does with ours."""
+
+    def __gt__(self, other: int) -> bool:
+        if is_paged():
+            raise ConfigError(
+                "A paged cache runs continuous batching, which would sample without the config.",
+                place="cache_implementation",
+                remedy="Use another cache, or Chat.extract_many or vLLM for many prompts.",
+            )
+        return int(self) > other
+
+
 def generate_kwargs(config: SamplerLike, model: Any, tokenizer: Any) -> GenerateKwargs:
     """Arguments under which `model.generate(**inputs, **kwargs)` follows this config and nothing else.
 
@@ -80,7 +93,9 @@ def generate_kwargs(config: SamplerLike, model: Any, tokenizer: Any) -> Generate
     follower = Follower(config, model_vocabulary(model, tokenizer), _pad_ids(model, tokenizer))
     arguments = _shared_arguments(config, model, follower.vocabulary, _PickingProcessor(follower, model))
     # Sampling from one forced token changes nothing, and num_return_sequences is refused without it.
-    return GenerateKwargs(follower, arguments | {"do_sample": True, "top_k": None, "num_beams": 1})
+    return GenerateKwargs(
+        follower, arguments | {"do_sample": True, "top_k": None, "num_beams": _BeamCount(1)}
+    )
 
 
 def beam_search_kwargs(
@@ -90,7 +105,9 @@ def beam_search_kwargs(
     config = as_config(config)
     processor = BeamSearchProcessor(config, model, tokenizer)
     arguments = _shared_arguments(config, model, model_vocabulary(model, tokenizer), processor)
-    return GenerateKwargs(processor._beams, arguments | {"do_sample": False, "num_beams": num_beams})
+    return GenerateKwargs(
+        processor._beams, arguments | {"do_sample": False, "num_beams": _BeamCount(num_beams)}
+    )
 
 
 def model_vocabulary(model: Any, tokenizer: Any) -> Vocabulary:
@@ -138,7 +155,12 @@ def _shared_arguments(
         if settings.max_length is not None:
             arguments["max_length"] = None
     elif config.constraint is not None and settings.max_new_tokens is None:
-        arguments["max_length"] = context_size(model) or UNSTATED_CONTEXT  # the default is 20 new tokens
+        # The default is 20 new tokens. A static cache is allocated for the whole limit.
+        context = context_size(model) or UNSTATED_CONTEXT
+        if "static" in (settings.cache_implementation or "") and context > 2 * UNSTATED_CONTEXT:
+            arguments |= {"max_new_tokens": UNSTATED_CONTEXT, "max_length": None}
+        else:
+            arguments["max_length"] = context
     return arguments
 
 
