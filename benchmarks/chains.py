@@ -202,7 +202,8 @@ def time_constrained(rows, records=300):
         config = chain.to_builder().constrain_with_json_schema(schema, whitespace="any").build()
         for seconds in (first, again):
             ours = [
-                our_step(config.replace(max_tokens=budget), vocabularies[budget]) for budget in vocabularies
+                our_step(config.replace(max_tokens=budget, may_shorten=True), vocabularies[budget])
+                for budget in vocabularies
             ]
             steps = [peers_step(schema, tokenizer, llama), *ours]
             # What the first of ours builds for all vocabularies, the second finds, so they take turns.

@@ -71,11 +71,14 @@ def measure(runner, task, budgets):
     prompts = list(map(runner.encode, chats))
     shown = [runner.encode(with_schema(chat, constraint)) for chat in chats]
     plain = build_sampler().constrain(constraint)
-    preset = SamplerConfig.load("extraction").to_builder().constrain(constraint)
+    preset = SamplerConfig.load("best_effort").to_builder().constrain(constraint)
+    places = [f"/{name}" for name in task.record.model_fields if name not in task.scored]
     builders = {
-        "default": plain,
+        "`max_tokens` alone": plain,
+        "`may_shorten()`": plain.may_shorten(),
+        "`may_shorten` the prose and the list": plain.may_shorten(*places),
         "`reserve_tokens(0)`": plain.reserve_tokens(0),
-        "preset `extraction`": preset,
+        "preset `best_effort`": preset,
     }
 
     def chains(builder):
@@ -89,7 +92,9 @@ def measure(runner, task, budgets):
     )
     theirs, free = written.pop("peer"), written["none", "no budget"]
     written |= runner.generate(
-        shown, {(n, "default, `show_schema`"): chains(plain.max_tokens(n)) for n in budgets}, NO_BUDGET
+        shown,
+        {(n, "`may_shorten()`, `show_schema`"): chains(plain.may_shorten().max_tokens(n)) for n in budgets},
+        NO_BUDGET,
     )
     results = {row: score(task, list(map(runner.text, tokens))) for row, tokens in written.items()}
     for budget in budgets:

@@ -22,7 +22,7 @@ from nobody_sampler import ConfigError, ConstraintError, JsonSchema, Vocabulary,
 
 def least_budget(constraint, vocabulary):
     try:
-        build_sampler().constrain(constraint).max_tokens(1).build().compile(vocabulary)
+        build_sampler().constrain(constraint).may_shorten().max_tokens(1).build().compile(vocabulary)
     except ConfigError as error:
         return int(re.search(r"at least (\d+)", error.remedy)[1])
     return 1
@@ -30,7 +30,15 @@ def least_budget(constraint, vocabulary):
 
 def generate(constraint, vocabulary, max_tokens, noise, rng):
     """The text that random logits give; `noise` is twice as long as the vocabulary."""
-    chain = build_sampler().constrain(constraint).max_tokens(max_tokens).top_k(40).build().compile(vocabulary)
+    chain = (
+        build_sampler()
+        .constrain(constraint)
+        .may_shorten()
+        .max_tokens(max_tokens)
+        .top_k(40)
+        .build()
+        .compile(vocabulary)
+    )
     tokens = []
     while chain.finish_reason is None:
         start = rng.randrange(len(vocabulary))

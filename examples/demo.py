@@ -27,7 +27,7 @@ SCHEMA = {
 
 def main():
     preset = SamplerConfig.load("factual")
-    config = preset.to_builder().constrain_with_json_schema(SCHEMA).max_tokens(80).build()
+    config = preset.to_builder().constrain_with_json_schema(SCHEMA).max_tokens(80).may_shorten().build()
     print(f"Asking {MODEL} (270 MB to download, once):\n{PROMPT}", file=sys.stderr)
     reply = Chat.from_path(MODEL, sampler=config).ask(PROMPT)
     print(reply.completed())

@@ -25,7 +25,15 @@ SCHEMA = {
     "required": ["product", "liked"],
     "additionalProperties": False,
 }
-CONFIG = build_sampler().min_p(0.1).temperature(0.7).constrain_with_json_schema(SCHEMA).max_tokens(24).build()
+CONFIG = (
+    build_sampler()
+    .min_p(0.1)
+    .temperature(0.7)
+    .constrain_with_json_schema(SCHEMA)
+    .max_tokens(24)
+    .may_shorten()
+    .build()
+)
 REVIEWS = [
     "The kettle boils fast and looks great.",
     "These headphones broke after two days.",

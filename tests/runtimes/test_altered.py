@@ -50,6 +50,7 @@ def rambling(vocabulary):
         build_sampler()
         .step(Rambler(vocabulary))
         .constrain_with_json_schema(NOTE, whitespace="compact")
+        .may_shorten()
         .max_tokens(40)
         .greedy()
     )
@@ -133,7 +134,7 @@ def test_every_beam_that_the_budget_closed_says_so_and_no_other_does(config):
     model, inputs = tiny_llama(), tokenizer()(["Hi", "one two"], padding=True, return_tensors="pt")
     roomy = build_sampler().constrain_with_regex("[0-9]{3}").max_tokens(40)
     ended = (
-        build_sampler().logit_bias({2: -100}).constrain_with_regex("[0-9]+").max_tokens(4)
+        build_sampler().logit_bias({2: -100}).constrain_with_regex("[0-9]+").may_shorten().max_tokens(4)
     )  # by the end token
     for sampler, wanted in (
         (config, ("closed", ["/note"])),

@@ -13,8 +13,14 @@ from tests.runtimes.models import PERSON, plain_loop, tiny_llama_folder
 pytestmark = pytest.mark.runtimes
 
 PROMPT = "one two three one two"
-SCHEMA = build_sampler().constrain_with_json_schema(PERSON).max_tokens(24).dist()
-MIROSTAT = build_sampler().constrain_with_regex("[a-z][a-z ]+").max_tokens(12).mirostat_v2(tau=3, eta=0.5)
+SCHEMA = build_sampler().constrain_with_json_schema(PERSON).may_shorten().max_tokens(24).dist()
+MIROSTAT = (
+    build_sampler()
+    .constrain_with_regex("[a-z][a-z ]+")
+    .may_shorten()
+    .max_tokens(12)
+    .mirostat_v2(tau=3, eta=0.5)
+)
 PLAIN = build_sampler().penalties(1.3).top_k(40).max_tokens(8).dist()
 
 

@@ -13,7 +13,7 @@ from nobody_sampler.runtimes import llama_cpp, mlx, transformers
 from tests.runtimes.models import PERSON, smollm2, smollm2_gguf, tokenizer
 from tests.vocabulary.gguf_files import SMOLLM2
 
-CONFIG = build_sampler().dry().constrain_with_json_schema(PERSON).max_tokens(30).greedy()
+CONFIG = build_sampler().dry().constrain_with_json_schema(PERSON).may_shorten().max_tokens(30).greedy()
 MESSAGES = [{"role": "user", "content": "Extract the person as JSON: Ada Lovelace is 36 years old."}]
 
 

@@ -22,7 +22,7 @@ from tests.runtimes.models import PERSON, plain_loop, tiny_llama, tokenizer, unc
 PROMPT = "one two three one two three one two"
 PLAIN = build_sampler().penalties(1.3).top_k(40).temperature(1.2).max_tokens(12).dist()
 MIROSTAT = build_sampler().dry().xtc(0.5, 0.01).max_tokens(24).mirostat_v2(tau=3, eta=0.5)
-SCHEMA = build_sampler().constrain_with_json_schema(PERSON).max_tokens(24).dist()
+SCHEMA = build_sampler().constrain_with_json_schema(PERSON).may_shorten().max_tokens(24).dist()
 
 
 @pytest.fixture
@@ -231,7 +231,11 @@ def test_an_encoder_decoder_with_logits_wider_than_its_tokenizer():
     t5 = transformers.AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small")
     t5_tokenizer = transformers.AutoTokenizer.from_pretrained("google-t5/t5-small")
     config = (
-        build_sampler().constrain_with_regex("(Das|Der) [A-Z][a-z]+ ist [a-z]+[.]").max_tokens(12).greedy()
+        build_sampler()
+        .constrain_with_regex("(Das|Der) [A-Z][a-z]+ ist [a-z]+[.]")
+        .may_shorten()
+        .max_tokens(12)
+        .greedy()
     )
     inputs = t5_tokenizer("translate English to German: The house is wonderful.", return_tensors="pt")
     for kwargs in (generate_kwargs(config, t5, t5_tokenizer), beam_search_kwargs(config, t5, t5_tokenizer)):

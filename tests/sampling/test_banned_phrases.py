@@ -151,7 +151,7 @@ def test_beside_a_constraint_and_a_budget_the_text_is_valid_and_clean(way):
             build_sampler().seed(seed).ban_phrases(phrases).constrain(JsonSchema(schema, extra_keys=False))
         )
         budget = rng.randint(22, 70)
-        chain = written(config.max_tokens(budget).dist(), wanted.encode(), vocabulary, rng, way)
+        chain = written(config.may_shorten().max_tokens(budget).dist(), wanted.encode(), vocabulary, rng, way)
         data = json.loads(chain.text)
         assert chain.finish_reason in ("stop", "closed")
         assert data["e"] == "purple"
@@ -203,7 +203,9 @@ def test_a_dead_end_under_a_constraint_is_never_entered():
 
 
 def test_a_closing_token_that_would_complete_a_phrase_is_replaced_and_reported():
-    config = build_sampler().constrain(Regex("[a-z ]*(cat|tiger)")).ban_phrases("cat").max_tokens(8)
+    config = (
+        build_sampler().constrain(Regex("[a-z ]*(cat|tiger)")).ban_phrases("cat").may_shorten().max_tokens(8)
+    )
     chain = written(config.greedy(), b"one two three four", vocabulary_of("cat", " cat"))
     assert re.fullmatch("[a-z ]*(cat|tiger)", chain.text) and not found(["cat"], chain.text)
     assert (chain.finish_reason, chain.altered) == ("closed", [""])

@@ -82,8 +82,11 @@ def test_constraints_and_budgets_end_as_alone(seed, smollm2_vocabulary, byte_voc
         Regex("[0-9a-f]+-"),
         *(random_constraint(rng)[0] for _ in "abc"),
     ]
-    configs = [rng.choice(builders).dist().replace(constraint=each, max_tokens=30) for each in constraints]
-    configs.append(builders[0].constrain_with_json_schema(PERSON).max_tokens(14).mirostat_v2())
+    configs = [
+        rng.choice(builders).dist().replace(constraint=each, max_tokens=30, may_shorten=True)
+        for each in constraints
+    ]
+    configs.append(builders[0].constrain_with_json_schema(PERSON).may_shorten().max_tokens(14).mirostat_v2())
     chains = [config.compile(smollm2_vocabulary) for config in configs]
     chains.append(configs[1].compile(byte_vocabulary))
     twins = [chain.fork() for chain in chains]
@@ -100,7 +103,15 @@ def test_a_mask_that_is_too_much_work_picks_as_alone(smollm2_vocabulary):
     def chain():
         source = 'start: x "!"\nx: x x | x x x | /[a-z ]/'
         grammar = Grammar(source, limits=Limits(max_token_steps=3000))
-        return build_sampler().constrain(grammar).max_tokens(12).top_k(5).dist().compile(smollm2_vocabulary)
+        return (
+            build_sampler()
+            .constrain(grammar)
+            .may_shorten()
+            .max_tokens(12)
+            .top_k(5)
+            .dist()
+            .compile(smollm2_vocabulary)
+        )
 
     ours, twin = chain(), chain()
     for row in zipf_logits(len(smollm2_vocabulary), 13):

@@ -265,7 +265,7 @@ def interrupted_at(call, chain, logits):
 @pytest.mark.parametrize("constrained", [True, False])
 def test_an_interrupt_anywhere_leaves_the_chain_as_it_was_or_one_token_on(constrained):
     vocabulary = Vocabulary([b"a", b"b", b"c", b"!", b"<end>"], [4])
-    builder = build_sampler().penalties(1.5).dry().lz_penalty(0.3).stop_loops().max_tokens(7)
+    builder = build_sampler().penalties(1.5).dry().lz_penalty(0.3).stop_loops().may_shorten().max_tokens(7)
     builder = builder.constrain_with_regex("[a-c]+!!") if constrained else builder.stop(strings="cab")
     config, logits = builder.mirostat_v2(), [1, 1, 1, -9, -9]
 

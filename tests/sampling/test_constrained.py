@@ -93,7 +93,7 @@ def run(chain, size, seed, most=math.inf):
 
 def least_budget(config, vocabulary):
     try:
-        config.replace(max_tokens=1).compile(vocabulary)
+        config.replace(may_shorten=True, max_tokens=1).compile(vocabulary)
     except ConfigError as error:
         return int(re.search(r"\d+", error.remedy)[0])
     return 1
@@ -104,7 +104,7 @@ def test_every_accepted_budget_ends_in_a_valid_text(seed):
     config, vocabulary, is_valid = random_sampler(seed)
     least = least_budget(config, vocabulary)
     for budget in (least, least + 1, least + 3, least + 12):
-        chain = config.replace(max_tokens=budget).compile(vocabulary)
+        chain = config.replace(may_shorten=True, max_tokens=budget).compile(vocabulary)
         tokens = run(chain, len(vocabulary), seed, budget + 2)
         text_tokens = [token for token in tokens if token not in vocabulary.eos_ids]
         assert chain.finish_reason in ("stop", "closed")
@@ -119,12 +119,15 @@ def test_every_accepted_budget_ends_in_a_valid_text(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_a_distant_budget_changes_no_token(seed):
     config, vocabulary, _ = random_sampler(seed)
-    limited, unlimited = config.replace(max_tokens=10_000).compile(vocabulary), config.compile(vocabulary)
+    limited, unlimited = (
+        config.replace(may_shorten=True, max_tokens=10_000).compile(vocabulary),
+        config.compile(vocabulary),
+    )
     assert run(limited, len(vocabulary), seed, 25) == run(unlimited, len(vocabulary), seed, 25)
 
 
 def letters_chain(pattern, max_tokens=None, builder=None, vocabulary=LETTERS):
-    builder = (builder or build_sampler()).constrain_with_regex(pattern).max_tokens(max_tokens)
+    builder = (builder or build_sampler()).constrain_with_regex(pattern).may_shorten().max_tokens(max_tokens)
     return builder.greedy().compile(vocabulary)
 
 
@@ -192,7 +195,7 @@ def test_too_small_a_budget_names_one_that_would_do():
 
 
 def test_a_redraw_is_not_biased():
-    config = build_sampler().constrain_with_regex("aa|b|c").max_tokens(1).dist()
+    config = build_sampler().constrain_with_regex("aa|b|c").may_shorten().max_tokens(1).dist()
     chain, logits = config.compile(LETTERS), np.log([0.6, 0.1, 0.3, 1, 1])
     picks = [chain.fork(seed=seed).sample(logits) for seed in range(1500)]
     assert picks.count(B) / len(picks) == pytest.approx(0.25, abs=0.035)
@@ -249,14 +252,29 @@ def test_a_constraint_runs_first_and_ignores_the_prompt():
 
 def test_a_marker_that_is_a_special_token_is_part_of_the_text():
     vocabulary = Vocabulary([b"a", b"b", b"</think>", b"<end>"], [3], special_ids=[2])
-    chain = build_sampler().constrain(Regex("b", after="</think>")).max_tokens(4).greedy().compile(vocabulary)
+    chain = (
+        build_sampler()
+        .constrain(Regex("b", after="</think>"))
+        .may_shorten()
+        .max_tokens(4)
+        .greedy()
+        .compile(vocabulary)
+    )
     while chain.finish_reason is None:
         chain.sample([9, 1, 0, 5])
     assert (chain.text, chain.finish_reason) == ("aa</think>b", "closed")
 
 
 def test_a_real_vocabulary(llama3_vocabulary):
-    config = build_sampler().dry().top_p().constrain_with_json_schema(SCHEMAS[1]).max_tokens(20).dist()
+    config = (
+        build_sampler()
+        .dry()
+        .top_p()
+        .constrain_with_json_schema(SCHEMAS[1])
+        .may_shorten()
+        .max_tokens(20)
+        .dist()
+    )
     for seed in range(3):
         chain = config.compile(llama3_vocabulary)
         assert len(run(chain, len(llama3_vocabulary) + 64, seed)) <= 21

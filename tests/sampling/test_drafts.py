@@ -78,7 +78,13 @@ def test_no_guess_is_made_whose_row_could_not_be_used(vocabulary):
 @pytest.mark.parametrize("seed", range(4))
 def test_guesses_are_allowed_and_change_no_pick(smollm2_vocabulary, seed):
     config = (
-        build_sampler().constrain_with_json_schema(PERSON).penalties(1.1).max_tokens(30).seed(seed).dist()
+        build_sampler()
+        .constrain_with_json_schema(PERSON)
+        .penalties(1.1)
+        .may_shorten()
+        .max_tokens(30)
+        .seed(seed)
+        .dist()
     )
     drafting, plain = config.compile(smollm2_vocabulary), config.compile(smollm2_vocabulary)
     random, guessed = np.random.default_rng(seed), 0

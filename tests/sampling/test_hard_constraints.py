@@ -77,7 +77,7 @@ def test_masks_under_a_stop_id_agree_with_accept(constraint, text, stop, llama3_
 def test_past_the_limit_a_chain_narrows_its_choice_and_says_so(max_tokens, smollm2_vocabulary):
     limits = Limits(max_token_steps=3000)
     constraint = Concat("so ", Named("words", Grammar(AMBIGUOUS, limits=limits)))
-    config = build_sampler().constrain(constraint).dist().replace(max_tokens=max_tokens)
+    config = build_sampler().constrain(constraint).dist().replace(may_shorten=True, max_tokens=max_tokens)
     chain, matcher = config.compile(smollm2_vocabulary), constraint.compile(smollm2_vocabulary).matcher()
     rows, tokens = zipf_logits(len(smollm2_vocabulary), 8), []
     while chain.finish_reason is None:

@@ -43,7 +43,12 @@ def budget_for(vocabulary, tokens):
 
 def answer(vocabulary, schema, script, tokens, indent=0, builder=None, **options):
     builder = (builder or build_sampler()).constrain_with_json_schema(schema, **options)
-    chain = builder.max_tokens(tokens and budget_for(vocabulary, tokens)).greedy().compile(vocabulary)
+    chain = (
+        builder.may_shorten()
+        .max_tokens(tokens and budget_for(vocabulary, tokens))
+        .greedy()
+        .compile(vocabulary)
+    )
     run_json(chain, vocabulary, script, indent)
     return json.loads(chain.text), chain.altered
 
@@ -155,6 +160,7 @@ def test_room_is_kept_under_every_kind_of_constraint(vocabulary, constraint):
     chain = (
         build_sampler()
         .constrain(constraint)
+        .may_shorten()
         .max_tokens(budget_for(vocabulary, 60))
         .greedy()
         .compile(vocabulary)
@@ -170,6 +176,7 @@ def test_reasoning_leaves_room_for_the_answer_and_is_not_listed(vocabulary):
     chain = (
         build_sampler()
         .constrain(constraint)
+        .may_shorten()
         .max_tokens(budget_for(vocabulary, 80))
         .greedy()
         .compile(vocabulary)
@@ -189,7 +196,9 @@ def test_reasoning_leaves_room_for_the_answer_and_is_not_listed(vocabulary):
 @pytest.mark.parametrize("limit", range(8))
 @pytest.mark.parametrize("max_tokens", [None, 500])
 def test_the_marker_comes_after_at_most_so_many_tokens_on_a_character_boundary(limit, max_tokens):
-    builder = build_sampler().constrain(Regex("yes|no", after="</think>")).max_tokens(max_tokens)
+    builder = (
+        build_sampler().constrain(Regex("yes|no", after="</think>")).may_shorten().max_tokens(max_tokens)
+    )
     chain = builder.max_reasoning_tokens(limit).greedy().compile(BYTES)
     run(chain, BYTES, following(["aé🌵" * 50, "</think>yes"]))
     assert chain.text == ("aé🌵" * 2).encode()[:limit].decode(errors="ignore") + "</think>yes"
@@ -240,7 +249,14 @@ def test_with_no_constraint_a_loop_ends_the_text(with_vocabulary):
 
 
 def test_altered_follows_a_rollback_and_a_fork():
-    chain = build_sampler().constrain_with_json_schema(record(a=TEXT)).max_tokens(40).greedy().compile(BYTES)
+    chain = (
+        build_sampler()
+        .constrain_with_json_schema(record(a=TEXT))
+        .may_shorten()
+        .max_tokens(40)
+        .greedy()
+        .compile(BYTES)
+    )
     tokens = run_json(chain, BYTES, {"a": STORY})
     twin = chain.fork()
     chain.rollback(len(tokens) + 1 - chain.steered[0])
@@ -309,14 +325,14 @@ def check_scripted(seed, vocabulary):
     chain = builder.greedy().compile(vocabulary)
     whole = run_json(chain, vocabulary, script, indent)
     assert json.loads(chain.text) == script
-    chain = builder.max_tokens(2 * len(whole)).greedy().compile(vocabulary)
+    chain = builder.may_shorten().max_tokens(2 * len(whole)).greedy().compile(vocabulary)
     assert run_json(chain, vocabulary, script, indent) == whole
     assert (chain.finish_reason, chain.altered) == ("stop", [])
     changed = 0
     for share in (0.25, 0.5, 0.75, 1):
         budget = max(int(share * len(whole)), 1)
         try:
-            chain = builder.max_tokens(budget).greedy().compile(vocabulary)
+            chain = builder.may_shorten().max_tokens(budget).greedy().compile(vocabulary)
         except ConfigError:
             continue
         assert len(run_json(chain, vocabulary, script, indent)) <= budget
