@@ -10,8 +10,14 @@ VLLM := .venv-vllm-$(VLLM_VERSION)
 SGLANG := .venv-sglang-$(SGLANG_VERSION)
 TEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python $(TEST)
+# The tests whose result can turn on the version of a dependency. The others fuzz our own engine.
+MEET_A_DEPENDENCY := tests/cli tests/config tests/formats tests/steps tests/vocabulary tests/test_public_names.py \
+	tests/test_released.py tests/sampling/test_seeded_runs.py tests/constraints/test_cases.py \
+	$(addprefix tests/constraints/json_schema/test_,dialects.py json_schema.py older_pydantic.py parse.py python_types.py) \
+	$(addprefix tests/constraints/grammars/test_,dialect.py syntax.py trees.py) tests/constraints/regex/test_regex.py
 
-.PHONY: demo test test-all test-lowest test-engines test-vllm test-vllm-ranks test-sglang lint bench
+.PHONY: demo test test-extra test-all test-lowest test-engines test-vllm test-vllm-ranks test-sglang lint bench
+.PHONY: other-environments
 
 demo: .venv/demo.installed
 	@$(BIN)/python examples/demo.py
@@ -19,13 +25,18 @@ demo: .venv/demo.installed
 test: .venv/test.installed
 	$(PYTEST) -m "not runtimes and not corpus"
 
+test-extra: .venv/runtimes.installed
+	$(PYTEST) -m "runtimes or corpus"
+
 test-all: .venv/runtimes.installed
 	$(PYTEST)
 
 test-lowest: $(LOWEST)/installed
-	OMP_NUM_THREADS=1 $(LOWEST)/bin/python $(TEST) -m "not runtimes and not corpus" --without-torch
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/python $(TEST) -m "not runtimes and not corpus" --without-torch $(MEET_A_DEPENDENCY)
 
 test-engines: test-vllm test-sglang
+
+other-environments: $(LOWEST)/installed $(VLLM)/installed $(SGLANG)/installed
 
 test-vllm: $(VLLM)/installed
 	tests/engines/on-loopback $(VLLM)/bin/python -m pytest -q tests/engines/test_vllm.py
@@ -54,12 +65,13 @@ bench: .venv/bench.installed
 
 .venv/demo.installed .venv/test.installed: EXTRAS := transformers
 .venv/runtimes.installed: EXTRAS := transformers,llama-cpp,mlx
+.venv/runtimes.installed: INCLUDES := .venv/test.installed
 .venv/bench.installed: EXTRAS := transformers,llama-cpp
 
 .venv/%.installed: pyproject.toml .venv/pip.installed
 	@echo "Installing into .venv; the first time takes a few minutes." >&2
 	@$(INSTALL) --group $* --editable ".[$(EXTRAS)]" >&2
-	@touch $@
+	@touch $@ $(INCLUDES)
 
 $(LOWEST)/installed: pyproject.toml
 	@echo "Installing the lowest declared versions into $(LOWEST)." >&2
