@@ -14,6 +14,7 @@ from nobody_sampler import (
     Concat,
     ConstraintError,
     JsonSchema,
+    LogitsError,
     Named,
     OverruledError,
     ToolCalls,
@@ -359,3 +360,60 @@ def test_confidence_is_the_product_of_the_tokens_probabilities():
 def test_a_respelled_value_keeps_its_confidence_and_an_overruled_one_has_none(vocabulary):
     assert Outcome(vocabulary, pair(STATUS), *texts('"PAID"', '"paid"')).run.confidence["/a"] > 0.99
     assert Outcome(vocabulary, pair(DAYS), *texts(365, 36)).run.confidence["/a"] < 0.01
+
+
+SCRAPS = [*"0159.,-:\"'\\\n {}[]<é", '": ', '", "', "null", "True", "PAID", " May ", "2025", "</parameter>", "$"]
+
+
+def rambler(vocabulary, seed):
+    """A model that writes scraps of JSON at random. Its logits depend on the text alone."""
+    liked = [token for token, text in enumerate(vocabulary.tokens) if text.decode("latin-1") in SCRAPS]
+
+    def row(tokens):
+        logits = np.random.default_rng([seed, *tokens]).normal(size=len(vocabulary)).astype(np.float32)
+        logits[liked] += 2
+        return logits
+
+    return row
+
+
+@pytest.mark.parametrize("format", [None, *CALLS])
+def test_any_model_gets_a_valid_text_that_only_grows(format):
+    tokens = [*BYTES, b"<end>", *(each.encode() for each in SCRAPS if len(each) > 1), b" {", b" 1"]
+    vocabulary = Vocabulary(tokens, eos_ids=[256], strips_leading_space=format is None)
+    calls = format and ToolCalls([BOOK], format=format, choice="book")
+    constraint, found = calls or JsonSchema({"type": "array", "items": BOOK["parameters"], "minItems": 1}), 0
+    for seed in range(4):
+        sampler = build_sampler().constrain(constraint).max_tokens(260).may_shorten().seed(seed).top_k(8)
+        chain, model, shown = sampler.dist().compile(vocabulary), rambler(vocabulary, seed), ""
+        run = Run(chain.setup, chain.now)
+        while not run.finished:
+            run.advance(model(run.tokens))
+            assert run.settled_text.startswith(shown)
+            shown = run.settled_text
+        answer = answer_at(run.setup, run.now)
+        assert constraint.matches(answer.text) and all(0 <= each <= 1 for each in run.confidence.values())
+        found += len(answer.overruled)
+    assert found
+
+
+def test_an_interrupt_in_a_look_changes_nothing(vocabulary):
+    scripts = texts('"14 March 2025"', '"2025-03-14"')
+    for interrupted in range(6, 20):
+        chain = build_sampler().constrain(pair(DATE)).greedy().compile(vocabulary)
+        run = Run(chain.setup, chain.now)
+        for step in range(100):
+            if step == interrupted:
+                with pytest.raises(LogitsError):
+                    run.advance([])
+            if not run.finished:
+                run.advance(row_after(vocabulary, run.tokens, scripts))
+        assert run.settled_text == scripts[1]
+
+
+def test_each_token_of_a_respelling_has_its_own_score(vocabulary):
+    scripts = texts('"14 March 2025"', '"2025-03-14"')
+    run = Outcome(vocabulary, pair(DATE), *scripts, score=lambda row, token: row[token]).run
+    tokens = [moment.token for moment in run.now.generated()]
+    expected = [row_after(vocabulary, tokens[:at], scripts)[token] for at, token in enumerate(tokens)]
+    assert [run.scores[moment] for moment in run.now.generated()] == expected
