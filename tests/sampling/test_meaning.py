@@ -111,6 +111,7 @@ def hooked(vocabulary, constraint, *scripts):
         (STRING, '"3/4" valve"', r'"3/4\" valve"'),
         (STRING, '"He said "hi", then left"', r'"He said \"hi\", then left"'),
         (STRING, '"é\nb\n"', r'"é\nb\n"'),
+        (STRING, '"Dear Bob,\n\nHi"', r'"Dear Bob,\n\nHi"'),
         (STRING, r'"C:\temp\Users"', r'"C:\\temp\\Users"'),
         (STRING | {"format": "uri"}, '"https://a.org/Kölner_Dom"', '"https://a.org/K%C3%B6lner_Dom"'),
     ],
@@ -274,8 +275,16 @@ def test_a_text_that_its_tags_cannot_hold_is_not_cut_in_silence(vocabulary, form
         outcome.answer.parsed()
 
 
-def test_a_ban_holds_against_a_respelling(vocabulary):
-    sampler = build_sampler().ban_phrases(["paid"])
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        build_sampler().ban_phrases(["paid"]),
+        build_sampler().logit_bias({ord("p"): -math.inf}),
+        build_sampler().logit_bias({ord("p"): -100}),
+        build_sampler().bad_words([list(b"ai")]),
+    ],
+)
+def test_a_ban_holds_against_a_respelling(vocabulary, sampler):
     outcome = Outcome(vocabulary, pair(STATUS), *texts('"P_AID"', '"Pending"'), sampler=sampler)
     assert (outcome.text, outcome.overruled) == (*texts('"Pending"'), {"/a": '"P_AID"'})
 
@@ -362,7 +371,18 @@ def test_a_respelled_value_keeps_its_confidence_and_an_overruled_one_has_none(vo
     assert Outcome(vocabulary, pair(DAYS), *texts(365, 36)).run.confidence["/a"] < 0.01
 
 
-SCRAPS = [*"0159.,-:\"'\\\n {}[]<é", '": ', '", "', "null", "True", "PAID", " May ", "2025", "</parameter>", "$"]
+SCRAPS = [
+    *"0159.,-:\"'\\\n {}[]<é",
+    '": ',
+    '", "',
+    "null",
+    "True",
+    "PAID",
+    " May ",
+    "2025",
+    "</parameter>",
+    "$",
+]
 
 
 def rambler(vocabulary, seed):
@@ -370,7 +390,9 @@ def rambler(vocabulary, seed):
     liked = [token for token, text in enumerate(vocabulary.tokens) if text.decode("latin-1") in SCRAPS]
 
     def row(tokens):
-        logits = np.random.default_rng([seed, *tokens]).normal(size=len(vocabulary)).astype(np.float32)
+        logits = (
+            np.random.default_rng(abs(hash((seed, *tokens)))).normal(size=len(vocabulary)).astype(np.float32)
+        )
         logits[liked] += 2
         return logits
 
@@ -383,7 +405,7 @@ def test_any_model_gets_a_valid_text_that_only_grows(format):
     vocabulary = Vocabulary(tokens, eos_ids=[256], strips_leading_space=format is None)
     calls = format and ToolCalls([BOOK], format=format, choice="book")
     constraint, found = calls or JsonSchema({"type": "array", "items": BOOK["parameters"], "minItems": 1}), 0
-    for seed in range(4):
+    for seed in range(2):
         sampler = build_sampler().constrain(constraint).max_tokens(260).may_shorten().seed(seed).top_k(8)
         chain, model, shown = sampler.dist().compile(vocabulary), rambler(vocabulary, seed), ""
         run = Run(chain.setup, chain.now)

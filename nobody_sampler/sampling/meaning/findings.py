@@ -6,11 +6,13 @@ import math
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
-from typing import NamedTuple
+from functools import cached_property
+from typing import NamedTuple, Self
 
 from nobody_sampler.constraints.parts import SCALARS, Part, byte_offsets
 from nobody_sampler.constraints.places import schema_at
 from nobody_sampler.errors import LimitError
+from nobody_sampler.masking.matching import Position
 from nobody_sampler.sampling.meaning.reading import Wanted, read_value
 from nobody_sampler.sampling.meaning.values import Site, Values
 from nobody_sampler.sampling.record import Moment
@@ -64,11 +66,29 @@ def text_of(setup: Setup, token: int) -> bytes:
     return b"" if token in setup.end_ids else texts[token]
 
 
+def is_free(setup: Setup, position: Position | None) -> bool:
+    """True in a string or text that may hold anything. No number, date or mark goes on with a tilde."""
+    assert setup.guide and setup.vocabulary
+    tilde = setup.vocabulary.id_of(b"~")
+    return position is not None and tilde is not None and bool(setup.guide.router.step(position, tilde))
+
+
+def is_suspect(setup: Setup, moment: Moment) -> bool:
+    """False where the mask plainly changed no value, as in whitespace. That spares most answers a parse."""
+    if moment.refused is None or moment.steered or (before := moment.before) is None:
+        return False
+    refused, written = text_of(setup, moment.refused).strip(), moment.text.strip()
+    if refused in (b"", written) and before.text[-1:] in b"{[,: \t\n":
+        return is_free(setup, before.position)
+    return before.size > 0 or not written.startswith(b"{") or refused[:1] in b"nN"
+
+
 class Transcript:
     """A constrained text up to a moment, finished if need be, with its values and its tokens' places.
 
     Attributes:
-        ends: for each of `moments`, the byte offset in `data` at which its token ends.
+        offsets: where each character starts, in bytes.
+        ends: where the token of each of `moments` ends, in bytes.
     """
 
     def __init__(self, setup: Setup, now: Moment) -> None:
@@ -84,6 +104,14 @@ class Transcript:
         dropped = setup.vocabulary.strips_leading_space and first.text.startswith(b" ")
         self.ends = [each.size - first.size + len(first.text) - dropped for each in self.moments]
 
+    @classmethod
+    def at(cls, setup: Setup, now: Moment) -> Self | None:
+        """None if the text, or the rest that it needs, is too long to read."""
+        try:
+            return cls(setup, now)
+        except LimitError:
+            return None
+
     def start_of(self, index: int) -> int:
         return self.ends[index - 1] if index else 0
 
@@ -92,37 +120,42 @@ class Transcript:
         last = bisect_left(self.ends, self.offsets[part.end])
         return range(bisect_right(self.ends, self.offsets[part.start]), min(last + 1, len(self.ends)))
 
-    def with_aside(self, index: int, aside: bytes) -> tuple[int, str]:
-        """The character at which a token starts, and the text from there if `aside` stood in its place."""
+    def site(self, index: int) -> Site | None:
+        """The value in which the best token was refused at this index, unless a judge steered in it."""
+        refused = self.moments[index].refused
+        site = None if refused is None else self.values.site(*self._with(index, text_of(self.setup, refused)))
+        if site is None or (first := bisect_left(self._steered, self.over(site.part).start)) == len(
+            self._steered
+        ):
+            return site
+        return None if self._steered[first] <= index else site
+
+    @cached_property
+    def _steered(self) -> list[int]:
+        return [at for at, each in enumerate(self.moments) if each.steered and not each.steered.is_harmless]
+
+    def own_text(self, site: Site, index: int, aside: bytes) -> str:
+        """The model's text from the start of its value, if `aside` stood in place of a token."""
+        offset, text = self._with(index, aside)
+        own = self.text[site.start : offset] + text[max(site.start - offset, 0) :]
+        return own if site.refused_at else own.lstrip()
+
+    def _with(self, index: int, aside: bytes) -> tuple[int, str]:
+        """The character in which a token starts, and the text from there with `aside` for the token."""
         start = self.start_of(index)
         offset = bisect_right(self.offsets, start) - 1
         return offset, (self.data[self.offsets[offset] : start] + aside).decode(errors="replace")
 
-    def site(self, index: int) -> Site | None:
-        """The value in which the model's best token was refused in place of this one."""
-        refused = self.moments[index].refused
-        return (
-            None
-            if refused is None
-            else self.values.site(*self.with_aside(index, text_of(self.setup, refused)))
-        )
-
-    def own_text(self, site: Site, index: int, aside: bytes) -> str:
-        return site.own_text(self.text, *self.with_aside(index, aside))
-
 
 def overruled_at(setup: Setup, now: Moment) -> dict[str, Overruled]:
     """By place, the values that the mask changed. One that a judge steered is in `altered` instead."""
-    if not has_values(setup) or all(each.refused is None for each in now.generated()):
-        return {}
-    try:
-        transcript = Transcript(setup, now)
-    except LimitError:
+    is_due = has_values(setup) and any(is_suspect(setup, each) for each in now.generated())
+    if not is_due or (transcript := Transcript.at(setup, now)) is None:
         return {}
     found: dict[str, Overruled] = {}
     judged: set[Part] = set()
     for index, moment in enumerate(transcript.moments):
-        site = transcript.site(index)
+        site = transcript.site(index) if is_suspect(setup, moment) else None
         if site is None or site.part in judged or moment.refused is None:
             continue
         aside = moment.wanted or Aside(text_of(setup, moment.refused), moment.refused in setup.end_ids)
@@ -133,7 +166,7 @@ def overruled_at(setup: Setup, now: Moment) -> dict[str, Overruled]:
         if not (wanted.text if wanted else not site.may_say(own)):
             continue
         judged.add(site.part)
-        if not is_steered(transcript, site, index) and not (wanted and site.says(wanted, not moment.wanted)):
+        if not (wanted and site.says(wanted, not moment.wanted)):
             wanted = wanted or Wanted(own.rstrip())
             found[site.part.pointer] = _overruled(site, wanted)
     return found
@@ -148,17 +181,10 @@ def _overruled(site: Site, wanted: Wanted) -> Overruled:
     return Overruled(text, site.is_invented(wanted), cause)
 
 
-def is_steered(transcript: Transcript, site: Site, index: int) -> bool:
-    """True if a judge wrote some of the value, or ended it, no later than this token."""
-    moments = transcript.moments[min(transcript.over(site.part).start, index) : index + 1]
-    return any(each.steered and not each.steered.is_harmless for each in moments)
-
-
 def confidence_at(setup: Setup, now: Moment, chances: Mapping[Moment, Chance]) -> dict[str, float]:
     """By place, the probability of each scalar value that the text holds whole."""
-    if not now.count:
+    if not now.count or (transcript := Transcript.at(setup, now)) is None:
         return {}
-    transcript = Transcript(setup, now)
     known = [chances.get(each, Chance()) for each in transcript.moments]
     respelled = dict(each.respelled for each in known if each.respelled)
     return {

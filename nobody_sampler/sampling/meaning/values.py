@@ -73,11 +73,6 @@ class Site(NamedTuple):
         quote = "'" if self.written.startswith("'") else '"'
         return Slot(part.notation, part.closer, in_list, key, self.is_alone and part.kind == "number", quote)
 
-    def own_text(self, text: str, offset: int, aside: str) -> str:
-        """The model's text from the start of its value, if it had gone on at `offset` with `aside`."""
-        own = text[self.start : offset] + aside[max(self.start - offset, 0) :]
-        return own if self.refused_at else own.lstrip()
-
     def is_other_text(self, own: str) -> bool:
         """True if the model is not writing this value, but `The sum is` or an object of its own design."""
         if self.refused_at or own.strip().lower() in NULLS:
