@@ -289,6 +289,12 @@ def test_a_ban_holds_against_a_respelling(vocabulary, sampler):
     assert (outcome.text, outcome.overruled) == (*texts('"Pending"'), {"/a": '"P_AID"'})
 
 
+def test_a_token_that_a_bias_has_ruled_out_is_not_wanted(vocabulary):
+    sampler = build_sampler().logit_bias({ord("C"): -math.inf})
+    outcome = Outcome(vocabulary, pair({"enum": ["EUR", "USD"]}), *texts('"CHF"', '"EUR"'), sampler=sampler)
+    assert (outcome.text, outcome.overruled) == (*texts('"EUR"'), {})
+
+
 def test_a_long_string_streams_and_costs_no_more_passes(vocabulary):
     (text,) = texts(json.dumps("word " * 60))
     outcome = Outcome(vocabulary, pair(STRING), text)

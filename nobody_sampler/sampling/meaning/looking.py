@@ -19,7 +19,7 @@ import numpy as np
 from nobody_sampler.sampling.meaning.findings import Aside, Chance, Transcript, is_free, is_suspect, text_of
 from nobody_sampler.sampling.meaning.reading import Wanted, read_open_string, read_value
 from nobody_sampler.sampling.meaning.values import Site
-from nobody_sampler.sampling.meaning.writing import Revised, Writer
+from nobody_sampler.sampling.meaning.writing import Revised, Writer, biased
 from nobody_sampler.sampling.record import Errand, Moment
 from nobody_sampler.sampling.setup import Setup
 from nobody_sampler.steps.weights import Floats
@@ -78,7 +78,12 @@ class LookAside:
         shares = _probabilities(row)
         more_digits = float(shares[self._number_tokens].sum()) if now.text[-1:].isdigit() else 0.0
         self.chances[picked] = Chance(float(shares[picked.token]), max(1 - more_digits, 0.0))
-        if not is_suspect(self._setup, picked) or (place := self._place(picked)) is None:
+        if not is_suspect(self._setup, picked):
+            return None
+        if biased(self._setup, now, row).argmax() != row.argmax():  # the user's steps had ruled it out
+            self.chances[unrefused := replace(picked, refused=None)] = self.chances[picked]
+            return unrefused
+        if (place := self._place(picked)) is None:
             return None
         transcript, site = place
         is_open = is_free(self._setup, now.position)

@@ -9,7 +9,6 @@ from typing import Protocol
 
 import numpy as np
 
-from nobody_sampler.errors import LogitsError
 from nobody_sampler.masking.matching import Position
 from nobody_sampler.sampling.meaning.findings import Transcript, is_free, text_of
 from nobody_sampler.sampling.meaning.reading import Slot, Wanted
@@ -19,6 +18,8 @@ from nobody_sampler.sampling.record import Moment
 from nobody_sampler.sampling.setup import Setup
 from nobody_sampler.steps.biases import BiasStep
 from nobody_sampler.steps.logits_view import candidates_of
+from nobody_sampler.steps.processors import is_processor
+from nobody_sampler.steps.weights import Floats
 
 _VALUE_END = re.compile(r"\s*[,\]})]\n?|\s+")
 _MOST_TRIES = 2000  # characters that the search for a listed string may try
@@ -133,19 +134,9 @@ class Writer:
 
     def _is_banned(self, now: Moment, token: int) -> bool:
         """True if a step such as `logit_bias` bans the token. OpenAI's clients do that with -100."""
-        setup = self._setup
-        if not (steps := [slot for part, slot in setup.running if slot and isinstance(part, BiasStep)]):
-            return False
-        setup.history.seek(now)
-        row = np.full(self._width, -np.inf, np.float32)
-        row[token] = 0
-        candidates, pick = candidates_of(row), setup.new_pick(now, self._width, None)
-        try:
-            for slot in steps:
-                candidates = slot.runner.apply(candidates, pick)
-        except LogitsError:
-            return True
-        return bool(candidates.listed().spread(self._width)[token] <= -100)
+        row = np.zeros(self._width, np.float32)
+        row[token] = 50  # so that no filter drops it
+        return bool(biased(self._setup, now, row)[token] <= 50 - 100)
 
     def _only_member(self, start: Position | None, content: str, slot: Slot) -> str | None:
         """The spelling of the one allowed string that differs from `content` only in case or separators."""
@@ -169,3 +160,17 @@ class Writer:
                     if following := self._after(position, spelled):
                         pending.append((following, text + piece, done + 1))
         return None
+
+
+def biased(setup: Setup, now: Moment, row: Floats) -> Floats:
+    """A row after the steps with which the user favours or bans tokens: biases, and processors."""
+    steps = [
+        slot for part, slot in setup.running if slot and (isinstance(part, BiasStep) or is_processor(part))
+    ]
+    if not steps:
+        return row
+    setup.history.seek(now)
+    candidates, pick = candidates_of(row), setup.new_pick(now, len(row), None)
+    for slot in steps:
+        candidates = slot.runner.apply(candidates, pick)
+    return candidates.listed().spread(len(row))
