@@ -22,7 +22,7 @@ class OneOf(Lexeme):
     def __init__(self, words: Sequence[bytes], labels: Mapping[bytes, Hashable], depth: int = 0) -> None:
         self.accepting = False
         self.known_edges = None
-        self.words, self.labels, self.depth = words, labels, depth
+        self.words, self.labels, self.depth = tuple(words), labels, depth
 
     def advance(self, data: bytes, offset: int) -> tuple[Lexeme | None, int]:
         words = self.words
