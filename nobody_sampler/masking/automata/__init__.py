@@ -12,6 +12,7 @@ of a list, `exclusions` anything but some words, and `whole_tokens` a token by i
 `Lexeme` and gives `_expand`, the next state for each byte; the floors above need nothing else.
 """
 
+from .barring import MOST_BARRED, Barring
 from .exclusions import Excluding, Exclusion
 from .json_strings import QUOTE, Quoted, StringExclusion, quote_body, text_before_quote
 from .kinds import WHITESPACE, Kind, is_prose, is_whole_value, sample_of

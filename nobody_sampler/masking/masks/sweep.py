@@ -20,7 +20,7 @@ from nobody_sampler.vocabulary.trie import Nodes, Trie
 from nobody_sampler.work import spend
 
 _WIDE = 48  # a level of this many nodes costs about the same either way
-_BROAD_BYTES, _BROAD_SHARE = 20, 0.12  # a lexeme whose first bytes lead to this much of the trie is broad
+BROAD_BYTES, _BROAD_SHARE = 20, 0.12  # a lexeme whose first bytes lead to this much of the trie is broad
 _UNFILLED = -1
 _DEAD = Lexeme()  # the state with index 0, at nodes that the lexeme does not reach
 
@@ -85,7 +85,7 @@ class Sweep:
         targets = [edges[byte] for byte in first_bytes]
         counts = [int(ends_character(target)) for target in targets] if counting else [0] * len(targets)
         sizes = list(map(len, groups))
-        is_level = len(groups) > _BROAD_BYTES and self._trie.depths[tops[0]] == self._trie.depths[tops[-1]]
+        is_level = len(groups) > BROAD_BYTES and self._trie.depths[tops[0]] == self._trie.depths[tops[-1]]
         if is_level and self._is_broad(list(chain.from_iterable(groups))):
             level = self._run_broad(start, tops)
         elif sum(sizes) > _WIDE:
