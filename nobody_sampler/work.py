@@ -87,3 +87,9 @@ def checkpoint() -> None:
     deadline = _deadline.get()
     if deadline is not None and perf_counter() > deadline:
         raise _LateError
+
+
+def spent() -> int:
+    """The steps that the open `Work` has counted so far."""
+    work = _current.get()
+    return 0 if work is None else int(work[1]._steps - work[0])

@@ -133,6 +133,16 @@ class Candidates(ABC):
         """Whether no token is live."""
         return self.peak() == -math.inf
 
+    def ranked(self) -> tuple[list[int], list[float]]:
+        """Every token in rank order, and their logits."""
+        everyone = self.listed()
+        order = everyone.rank_order()
+        return everyone.ids[order].tolist(), everyone.logits[order].tolist()
+
+    def covering(self, share: float, min_keep: int) -> Candidates:
+        """The fewest tokens, in rank order, whose `p` adds up to `share`; and at least `min_keep`."""
+        return self.top(max(self.count_covering(share), min_keep))
+
     def above(self, floor: float, min_keep: int = 1) -> Candidates:
         """The tokens with `z >= floor`, and no fewer than the first `min_keep`, or the first one."""
         kept = self.reaching(floor)
@@ -290,6 +300,9 @@ class Shortlist(Candidates):
         cumulative = self._cumulative(map(self._logits.__getitem__, order))
         last = bisect_left(cumulative, cumulative[-1])
         return self._ids[order[bisect_right(cumulative, u * cumulative[-1], 0, last)]]
+
+    def ranked(self) -> tuple[list[int], list[float]]:
+        return self._ids, self._logits
 
     def listed(self) -> Listed:
         ids = np.array(self._ids, np.intp)

@@ -49,7 +49,7 @@ class TopP(Filter):
     min_keep: MinKeep = 1
 
     def apply(self, candidates: Candidates, pick: Pick) -> Candidates:
-        return candidates.top(max(candidates.count_covering(self.top_p), self.min_keep))
+        return candidates.covering(self.top_p, self.min_keep)
 
 
 class MinP(Filter):

@@ -32,22 +32,26 @@ class State:
 
     Attributes:
         next: the state after each token that has been read here.
+        verdicts, tries_left: whether some tokens may be read here, and how many more are worth trying.
         cost: see `cost_bound`.
         mask, route: its `TokenMask` and its `Route`, which this floor does not know.
     """
 
-    __slots__ = ("can_end", "cost", "mask", "next", "route", "threads")
+    __slots__ = ("can_end", "cost", "mask", "next", "route", "threads", "tries_left", "verdicts")
 
     def __init__(self, threads: tuple[Thread, ...], can_end: bool) -> None:
         self.threads = threads
         self.can_end = can_end
         self.next: dict[int, State] = {}
+        self.verdicts: dict[int, bool] = {}
+        self.tries_left: float | None = None
         self.mask: Any = None
         self.cost: int | None = None
         self.route: Any = None
 
     def forget(self) -> None:
         self.next.clear()
+        self.verdicts.clear()
         self.mask = self.route = None
 
 
@@ -71,7 +75,7 @@ class Parser:
         state = states.get(threads)
         if state is None:
             state = states[threads] = State(threads, can_end)
-            self._cache.hold(state, 450 + 90 * len(threads))
+            self._cache.hold(state, 520 + 90 * len(threads))
         return state
 
     def prediction(self, rule: Node) -> Prediction:
@@ -140,14 +144,24 @@ class Parser:
         recent: Recent,
         survivors: list[Thread],
         ended: dict[int, list[Place]],
+        stand_in: State | None = None,
     ) -> tuple[State | None, bool]:
-        """`feed`, joined by threads that have already read all of `data` or ended at some offset."""
+        """`feed`, joined by threads that have already read all of `data` or ended at some offset.
+
+        A `stand_in` is given for the next state, as soon as one thread has read all of `data`.
+        """
         offset, end = 0, len(data)
         can_end = used_text = False
         while True:
+            if len(threads) > _FEW_THREADS:
+                spend(len(threads) // 8)
+                byte = data[offset]
+                threads = tuple([t for t in threads if (edges := t[0].known_edges) is None or byte in edges])
             for lexeme, node, frame in threads:
                 current, position = lexeme.advance(data, offset)
                 while current is not None:
+                    if stand_in and position == end:
+                        return stand_in, used_text
                     if current.accepting:
                         target = node if current.label is None else node.labelled(current.label)
                         ended.setdefault(position, []).append((target, frame))
