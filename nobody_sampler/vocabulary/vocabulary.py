@@ -21,10 +21,13 @@ from nobody_sampler.vocabulary.table import TokenTable
 from nobody_sampler.vocabulary.tiktoken import read_encoding
 
 _T = TypeVar("_T")
+_FEWEST_WARMED = 16_000  # tokens; with fewer, no first mask is slow
 
 
 class Vocabulary:
     """A model's tokens. Build it once and share it: masks are cached on it.
+
+    Building a real model's takes a fraction of a second, in which the usual pieces of masks are worked out.
 
     Args:
         tokens: the bytes of each id. A special token holds its spelling; an unused id holds `b""`.
@@ -54,6 +57,11 @@ class Vocabulary:
         self.special_ids = frozenset(checked_ids(self, special_ids, "special_ids"))
         self.strips_leading_space = strips_leading_space
         self.limits = limits
+        if len(self.tokens) >= _FEWEST_WARMED and self.eos_ids:
+            # The one import that points up: only the front ends know which lexemes are the usual ones.
+            from nobody_sampler.constraints.warming import warm_up
+
+            warm_up(self)
 
     @classmethod
     def from_pretrained(
