@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import chains, chart, drafts, grammar_masks, masks, real_grammars, scaling, tool_masks
+from benchmarks import chains, chart, drafts, grammar_masks, masks, picks, real_grammars, scaling, tool_masks
 from benchmarks.corpus import add_data_option
 from benchmarks.engines import Glrmask, Xgrammar
 from benchmarks.llama3 import large_encoding
@@ -18,6 +18,7 @@ def main():
     masks.run(data, every=60, peer=Xgrammar)
     masks.run(data, every=20, peer=Glrmask)
     grammar_ratios = real_grammars.run(data) | grammar_masks.run()
+    picks.run(data)
     tool_ratios = tool_masks.run(data)
     scaling.long_unique_enum()
     print()

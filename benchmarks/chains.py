@@ -58,7 +58,7 @@ def on_fresh_row(pick, size):
     return timer
 
 
-def llama_timer(config, size):
+def llama_timer(config, size, clock=perf_counter):
     parameters = llama_cpp.llama_sampler_chain_default_params()
     parameters.no_perf = True
     chain = llama_cpp.llama_sampler_chain_init(parameters)
@@ -71,9 +71,9 @@ def llama_timer(config, size):
         data = records.ctypes.data_as(llama_cpp.llama_token_data_p)
         candidates = llama_cpp.llama_token_data_array(data=data, size=size, selected=-1, sorted=False)
         pointer = ctypes.byref(candidates)
-        started = perf_counter()
+        started = clock()
         llama_cpp.llama_sampler_apply(chain, pointer)
-        elapsed = perf_counter() - started
+        elapsed = clock() - started
         assert candidates.selected >= 0
         return elapsed
 

@@ -5,13 +5,15 @@ mask into `engine.mask`, and `accept(token)` moves on. `kind` is "json_schema" (
 whitespace), "bounded_json" (with our default), "lark", "gbnf", or "tools" (in the hermes format).
 """
 
+import gc
 import json
 import os
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 
-from nobody_sampler import Grammar, JsonSchema, Regex, ToolCalls, Vocabulary
+from nobody_sampler import Grammar, JsonSchema, ToolCalls, Vocabulary
 
 BOUNDED_WHITESPACE = {"x-guidance": {"whitespace_pattern": r" |\n[ \t]{0,64}"}}  # our default, for llguidance
 
@@ -21,7 +23,6 @@ class Ours:
 
     def __init__(self, encoding, end_ids):
         self.vocabulary = Vocabulary.from_tiktoken(encoding, end_ids)
-        Regex("").compile(self.vocabulary)  # builds the trie, which is part of loading; no mask is cached
         self.mask = np.zeros((len(self.vocabulary) + 31) // 32, np.int32)
 
     def start(self, kind, source):
@@ -113,6 +114,15 @@ class Glrmask:
             state = compiled.start()
 
         return lambda: state.fill_mask(self.mask), lambda token: state.commit_token(token), reset
+
+
+@contextmanager
+def frozen():
+    """Keep the objects that exist now out of the collections, as the manual tells a host to."""
+    gc.collect()
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 def replay(engine, calls, tokens, clock):

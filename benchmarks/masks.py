@@ -2,9 +2,10 @@
 
     python -m benchmarks.masks --data FOLDER
 
-The engines take turns on each schema, in one process and one thread, with the collector on. We time the
-mask and the accept of every token of every valid text, where both engines allow them all. One vocabulary
-serves the whole run and starts cold. A request is the compiling and the first text of a schema.
+The engines take turns on each schema, in one process and one thread, with the collector on and the objects
+that exist after loading frozen. We take the CPU time of the mask and the accept of every token of every valid
+text, where both engines allow them all. One vocabulary serves the whole run, and starts as it was loaded. A
+request is the compiling and the first text of a schema.
 """
 
 import argparse
@@ -18,11 +19,11 @@ from itertools import pairwise
 import numpy as np
 
 from benchmarks.corpus import add_data_option, maskbench
-from benchmarks.engines import Glrmask, Llguidance, Ours, Xgrammar, replay
+from benchmarks.engines import Glrmask, Llguidance, Ours, Xgrammar, frozen, replay
 from benchmarks.llama3 import llama3_encoding, llama3_end_ids
 from nobody_sampler.caches import PROCESS
 
-clock = time.perf_counter_ns
+clock = time.thread_time_ns
 PEERS = {peer.name.lower(): peer for peer in (Llguidance, Xgrammar, Glrmask)}
 LONGEST = {Xgrammar: 600, Glrmask: 5000}  # characters of a schema; on some longer ones they take minutes
 PHASES = ("first", "again", "compile", "request")
@@ -112,7 +113,8 @@ def run(data, every=1, encoding=None, peer=Llguidance, kind="json_schema"):
     cases = maskbench(data, every)
     if peer in LONGEST:
         cases = (case for case in cases if len(json.dumps(case.schema)) <= LONGEST[peer])
-    return compare(ours, other, kind, cases, encoding, {ours.name: our_load, other.name: its_load})
+    with frozen():
+        return compare(ours, other, kind, cases, encoding, {ours.name: our_load, other.name: its_load})
 
 
 def main():

@@ -3,13 +3,12 @@
     python -m benchmarks.real_grammars --data FOLDER
 
 The engines take turns on the first sample text of each grammar, in one process and one thread, with the
-collector on. One vocabulary serves the whole run and starts cold. We time the mask and the accept of every
-token, the first included. A second run, cold again, times the picks of a min-p chain on logits that favour
-the text.
+collector on and the objects that exist after loading frozen. One vocabulary serves the whole run, and starts
+as it was loaded. We take the CPU time of the mask and the accept of every token, the first included. A second
+run, on a new vocabulary, times the picks of a min-p chain on logits that favour the text.
 """
 
 import argparse
-import gc
 import json
 import time
 from contextlib import suppress
@@ -17,7 +16,7 @@ from contextlib import suppress
 import numpy as np
 
 from benchmarks.corpus import add_data_option
-from benchmarks.engines import Llguidance, Ours, replay
+from benchmarks.engines import Llguidance, Ours, frozen, replay
 from benchmarks.llama3 import llama3_encoding, llama3_end_ids
 from benchmarks.logits import zipf_logits
 from nobody_sampler import Grammar, build_sampler
@@ -38,7 +37,6 @@ def cold(kind, encoding):
     engine = kind(encoding, llama3_end_ids())
     for syntax, tiny in (("lark", 'start: "a"'), ("gbnf", 'root ::= "a"')):
         engine.start(syntax, tiny)  # so that importing a front end is not timed
-    gc.collect()
     return engine
 
 
@@ -72,9 +70,14 @@ def run(data):
     encoding = llama3_encoding()
     grammars = {name: (*rest, encoding.encode_ordinary(text)) for name, *rest, text in cases(data)}
     engines = [cold(kind, encoding) for kind in (Llguidance, Ours)][::-1]
-    masks = {name: [time_masks(engine, *case) for engine in engines] for name, case in grammars.items()}
+    with frozen():
+        masks = {name: [time_masks(engine, *case) for engine in engines] for name, case in grammars.items()}
     rows = zipf_logits(encoding.n_vocab, rows=8)
     vocabulary = cold(Ours, encoding).vocabulary
+    with frozen():
+        picks = {
+            name: time_picks(vocabulary, *grammars[name], rows).max() for name in masks if masks[name][0]
+        }
     print(
         "\n| ms | Mean | llguidance | Ratio | Worst mask | llguidance | Worst pick | Compile | llguidance |"
     )
@@ -84,7 +87,7 @@ def run(data):
         if ours is None:
             print(f"| {name} | fails |")
             continue
-        pick = time_picks(vocabulary, *grammars[name], rows).max()
+        pick = picks[name]
         (compiled, times), (its_compiled, its_times) = ours, theirs or (np.nan, np.full(1, np.nan))
         mean, its_mean = times.mean(), its_times.mean()
         whole = (compiled + times.sum()) / (its_compiled + its_times.sum())
@@ -94,6 +97,9 @@ def run(data):
     names = ("first text: mean", "first text: worst", "compile and first text")
     medians = dict(zip((f"Real grammars, {name}" for name in names), np.nanmedian(ratios, 0), strict=True))
     print("\nMedians of the ratios:", *(f"{name} {ratio:.2f};" for name, ratio in medians.items()))
+    print(f"Geometric mean of the means' ratios: {np.exp(np.nanmean(np.log(ratios)[:, 0])):.2f}")
+    worst = max(ours[1].max() for ours, _ in masks.values() if ours)
+    print(f"Worst mask: {worst:.0f} ms. Worst pick: {max(picks.values()):.0f} ms.")
     return medians
 
 
