@@ -39,7 +39,7 @@ test-engines: test-vllm test-sglang
 other-environments: $(LOWEST)/installed $(VLLM)/installed $(SGLANG)/installed
 
 test-vllm: $(VLLM)/installed
-	tests/engines/on-loopback $(VLLM)/bin/python -m pytest -q tests/engines/test_vllm.py
+	tests/engines/on-loopback $(VLLM)/bin/python -m pytest -q tests/engines/test_vllm.py tests/engines/test_vllm_set_ups.py
 
 test-vllm-ranks: $(VLLM)/installed
 	tests/engines/on-loopback $(VLLM)/bin/python -m pytest -q tests/engines/test_vllm_ranks.py
