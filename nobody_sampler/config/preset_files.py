@@ -16,7 +16,7 @@ from nobody_sampler.config.usual_order import with_step
 from nobody_sampler.errors import ConfigError, SamplerError
 from nobody_sampler.files import bundled_files, read_text
 from nobody_sampler.limits import Limits
-from nobody_sampler.sampling.options import ChainOptions
+from nobody_sampler.sampling.options import ChainOptions, ForAnyModel
 from nobody_sampler.steps import Step, Terminal
 from nobody_sampler.steps.catalogue import (
     SHIFT_STEPS,
@@ -141,6 +141,8 @@ class PresetReader:
                 None if written is None else constraint_from_data(written, self._folder, self.limits)
             )
         self.check(**fields)
+        if (limit := fields.get("max_reasoning_tokens")) is not None:
+            fields["max_reasoning_tokens"] = ForAnyModel(limit)
         return fields
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
 from pydantic import Field, field_validator
@@ -22,7 +22,9 @@ from nobody_sampler.checks import (
 )
 from nobody_sampler.constraints import Constraint, ToolCalls
 from nobody_sampler.constraints.places import check_places
+from nobody_sampler.constraints.tools import TurnConstraint
 from nobody_sampler.errors import ConfigError
+from nobody_sampler.masking.automata import UntilMarker
 from nobody_sampler.steps import IgnoreEos, LogitsProcessor, Step, Terminal
 from nobody_sampler.steps.processors import is_processor, name_of
 
@@ -43,6 +45,10 @@ class LoopLimit(Model):
     max_period: Annotated[int, *whole(1, 10_000)] = Field(
         default=1024, description="The most bytes of one repeat."
     )
+
+
+class ForAnyModel(int):
+    """A limit on reasoning that comes from a preset. That must also serve a model which does not reason."""
 
 
 class ChainOptions(Model):
@@ -88,6 +94,11 @@ class ChainOptions(Model):
             return False
         return [given] if isinstance(given, str) else given
 
+    @field_validator("max_reasoning_tokens", mode="wrap")
+    @classmethod
+    def _keeping_its_origin(cls, given: Any, check: Callable[[Any], Any]) -> Any:
+        return given if isinstance(given, ForAnyModel) else check(given)
+
     @field_validator("stop_loops", mode="before")
     @classmethod
     def _from_short_form(cls, given: Any) -> Any:
@@ -104,7 +115,8 @@ def check_addition(options: ChainOptions, parts: Iterable[Part], part: object, p
             place=place,
             remedy="Give one of nobody_sampler.steps, such as TopK(40), or an object with process(ctx).",
         )
-    if isinstance(part, Constraint) and options.stop_strings:
+    has_free_text = isinstance(part, TurnConstraint) and part.answer is None
+    if isinstance(part, Constraint) and options.stop_strings and not has_free_text:
         raise ConfigError(
             "A stop string would cut a constrained text off before it is valid.",
             place="stop_strings",
@@ -136,6 +148,19 @@ def check_addition(options: ChainOptions, parts: Iterable[Part], part: object, p
             )
 
 
+def check_reasoning(options: ChainOptions, constraint: Constraint) -> None:
+    """Refuse a limit on reasoning that could have no effect under this constraint."""
+    if type(options.max_reasoning_tokens) is not int:
+        return
+    is_turn = isinstance(constraint, TurnConstraint) and constraint.format.reasoning is not None
+    if not is_turn and not any(isinstance(each, UntilMarker) for each in constraint._fragment.markers):
+        raise ConfigError(
+            "This constraint has no reasoning, so max_reasoning_tokens could have no effect.",
+            place="max_reasoning_tokens",
+            remedy='Leave it out, give a marker such as after="</think>", or chat with a model that reasons.',
+        )
+
+
 def as_data(options: ChainOptions, parts: Iterable[Part]) -> dict[str, Any]:
     """`options` and `parts` in the shape of a preset. A custom processor stands as its name."""
     data: dict[str, Any] = {"steps": []}
@@ -157,4 +182,6 @@ def as_data(options: ChainOptions, parts: Iterable[Part]) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     if isinstance(value, LoopLimit):
         return value.model_dump()
+    if isinstance(value, ForAnyModel):
+        return int(value)
     return list(value) if isinstance(value, tuple) else value

@@ -13,6 +13,7 @@ from types import MappingProxyType
 from typing import Any, Self, cast
 
 from nobody_sampler.constraints import Constraint, named_special_tokens
+from nobody_sampler.constraints.tools import TurnConstraint
 from nobody_sampler.errors import ConfigError, LogitsError, SamplerError, TokenRejectedError
 from nobody_sampler.masking.masks import TokenMask
 from nobody_sampler.masking.matching import Budget, Guide, Matcher, Position
@@ -21,7 +22,7 @@ from nobody_sampler.sampling.endings import known_ending, phrases_after
 from nobody_sampler.sampling.history import History, Slot
 from nobody_sampler.sampling.logits import logits_row
 from nobody_sampler.sampling.loops import LoopFinder
-from nobody_sampler.sampling.options import ChainOptions, Part, as_data
+from nobody_sampler.sampling.options import ChainOptions, Part, as_data, check_reasoning
 from nobody_sampler.sampling.phrase_guard import PhraseGuard, Phrases
 from nobody_sampler.sampling.record import FinishReason, Moment, Steered
 from nobody_sampler.sampling.stops import StopFinder, Stops
@@ -136,6 +137,7 @@ class Setup:
         vocabulary = self.environment.needed_vocabulary(
             "to turn a constraint into allowed tokens", "constraint"
         )
+        check_reasoning(options, constraint)
         guide = constraint.compile(vocabulary).guide(self.end_ids)
         left = (
             None if self.max_tokens is None or not options.shortens else max(self.max_tokens - now.count, 0)
@@ -219,7 +221,10 @@ class Setup:
             position = self.guide.after(now.position, token)  # type: ignore[arg-type]
             if token in self.spelled and self.vocabulary and not is_end:
                 text = self.vocabulary.tokens[token]
-            if is_end:
+            if self.stops and stops and isinstance(turn := self.constraint, TurnConstraint):
+                written = bytes(self.history.seek(now).written) + text
+                stops = self.stops.after_in_turn(stops, turn, written, has_ended=is_end)
+            if is_end or (stops and stops.cut is not None):
                 finish = "closed" if steered or is_steered(now) else "stop"
             else:
                 finish = self._finish_at(position, count, now, steered)

@@ -1,14 +1,22 @@
 """Find a stop string in the generated text, wherever the tokens' edges fall.
 
 A special token adds nothing to the text, yet a stop string that holds its whole spelling still finds it.
+In a turn with reasoning or calls, it counts only in the text of the answer.
 """
 
 from __future__ import annotations
 
+import codecs
+import copy
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from nobody_sampler.constraints.rules.tracing import Readings
+from nobody_sampler.constraints.tools import TurnConstraint
+from nobody_sampler.constraints.tools.reading import TurnStream
 from nobody_sampler.vocabulary import Vocabulary
+
+_BY_BYTE = "surrogateescape"
 
 
 class Stops(NamedTuple):
@@ -18,19 +26,22 @@ class Stops(NamedTuple):
         tail: its last bytes, which start at the offset `base`.
         named: the offset and the spelling of each special token among them that a stop string spells.
         cut: where a stop string starts, once one has come.
+        readings: in a turn, the ways to read the text. `base` is then where the sure text ends.
     """
 
     tail: bytes = b""
     base: int = 0
     named: tuple[tuple[int, bytes], ...] = ()
     cut: int | None = None
+    readings: Readings | None = None
 
 
 class StopFinder:
     def __init__(self, vocabulary: Vocabulary, stop_strings: tuple[str, ...]) -> None:
         self._vocabulary = vocabulary
         self._stops = [stop.encode() for stop in stop_strings]
-        self._longest = max(map(len, self._stops))
+        self._strings, self._longest = stop_strings, max(map(len, self._stops))
+        self._stream: tuple[TurnConstraint, TurnStream] | None = None
 
     def after(self, end: Stops, token: int, text: bytes) -> Stops:
         """The text's end after a token that adds `text` to it."""
@@ -45,6 +56,21 @@ class StopFinder:
         base = end.base + max(len(tail) - self._longest, 0)
         near = named and tuple(each for each in named if each[0] >= base)
         return Stops(tail[base - end.base :], base, near, min(cuts, default=None))
+
+    def after_in_turn(self, end: Stops, turn: TurnConstraint, written: bytes, *, has_ended: bool) -> Stops:
+        """The end of a turn whose text is now `written`."""
+        if self._stream is None or self._stream[0] is not turn:
+            self._stream = turn, turn.stream()
+        dropped = int(self._vocabulary.strips_leading_space and written.startswith(b" "))
+        # Reasoning may hold bytes that are not UTF-8. Each is one character here, so sizes stay right.
+        stream, text = (
+            copy.copy(self._stream[1]),
+            codecs.utf_8_decode(written[dropped:], _BY_BYTE, has_ended)[0],
+        )
+        stream.readings = end.readings or stream.readings
+        cut, sure = stream.first_stop(text, self._strings, has_ended=has_ended)
+        size = dropped + len(text[:sure].encode(errors=_BY_BYTE))
+        return Stops(base=size, cut=None if cut is None else size, readings=stream.readings)
 
     def settled_size(self, end: Stops) -> int:
         """The text's length in bytes, without an ending that a stop string starts with."""

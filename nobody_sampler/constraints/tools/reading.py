@@ -93,15 +93,19 @@ def said(format: ToolFormat, text: str, parts: Sequence[Stretch], *, is_whole: b
 
 
 class TurnStream:
-    """Reads a turn as it grows. Each method takes all the text so far, which must start as the last did."""
+    """Reads a turn as it grows. Each method takes all the text so far, which must start as the last did.
+
+    Attributes:
+        readings: how far it has read. To go back to a shorter text, assign the readings of that text.
+    """
 
     def __init__(self, format: ToolFormat, marked: Expression, limits: Limits) -> None:
         self._format, self._tracer = format, Tracer(marked, limits)
-        self._readings = self._tracer.start
+        self.readings = self._tracer.start
 
     def _each_reading(self, text: str) -> list[list[Stretch]]:
-        self._readings = self._tracer.after(self._readings, text)
-        return list(map(stretches, self._readings.spans()))
+        self.readings = self._tracer.after(self.readings, text)
+        return list(map(stretches, self.readings.spans()))
 
     def agreed(self, text: str) -> list[Stretch]:
         """The stretches that every reading has. The last may yet grow."""
@@ -114,15 +118,29 @@ class TurnStream:
                 break
         return found
 
+    def first_stop(self, text: str, stops: Sequence[str], *, has_ended: bool) -> tuple[int | None, int]:
+        """Where a stop string first starts in the free text, or None; and how much of the text is sure.
+
+        The blanks in front of a text are markup, so `\\n\\n` does not stop a turn right after its reasoning.
+        """
+        parts = self._each_reading(text)[0] if has_ended else self.agreed(text)
+        for _, start, end in (each for each in parts if each.label == TEXT):
+            first = end - len(text[start:end].lstrip(BLANKS))
+            if found := [at for stop in stops if (at := text.find(stop, first, end)) >= 0]:
+                return min(found), min(found)
+        sure = parts[-1].end if parts else 0
+        begun = (size for stop in stops for size in range(len(stop)) if text.endswith(stop[:size], 0, sure))
+        return None, sure - max(begun)
+
     def so_far(self, text: str) -> Turn:
         """The reasoning and the content that the whole turn's are sure to start with."""
         return said(self._format, text, self.agreed(text), is_whole=False)
 
-    def count_calls(self, text: str) -> int | None:
-        """How many whole calls the text has if it ends here. None if it may be ending inside one."""
+    def has_call(self, text: str) -> bool:
+        """True if a call has begun in any reading."""
+        return any(each.label == CALL for parts in self._each_reading(text) for each in parts)
+
+    def is_whole(self, text: str) -> bool:
+        """True if the turn could end here, and its readings agree on how many calls it has."""
         counts = {sum(each.label == CALL for each in parts) for parts in self._each_reading(text)}
-        return (
-            None
-            if len(counts) > 1 or (any(counts) and not self._readings.accepted)
-            else max(counts, default=0)
-        )
+        return self.readings.accepted is not None and len(counts) == 1

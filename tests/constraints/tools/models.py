@@ -42,10 +42,10 @@ def spelled(vocabulary, tokens):
     )
 
 
-def encoded(vocabulary, text):
+def encoded(vocabulary, text, most=None):
     """Always the longest token."""
     data, tokens = text.encode(), []
-    while data:
+    while data and len(tokens) != most:
         size = next(
             size for size in range(min(len(data), 40), 0, -1) if vocabulary.id_of(data[:size]) is not None
         )
@@ -75,7 +75,7 @@ def wanting(text, constraint, vocabulary, max_tokens, **options):
         written, tight = (re.sub("([:,]) ", r"\1", each) for each in (spelled(vocabulary, tokens), text))
         if ending := next((written[at:] for at in range(len(written) - 1) if written[at:] in tight), None):
             for found in re.finditer(re.escape(ending), tight):
-                row[encoded(vocabulary, tight[found.end() :][:40])[:1]] = 15 - found.start() / len(tight)
+                row[encoded(vocabulary, tight[found.end() :][:40], 1)] = 15 - found.start() / len(tight)
         if wanted[: len(tokens)] == tokens:
             row[wanted[len(tokens)]] = 20
         return row
@@ -84,9 +84,10 @@ def wanting(text, constraint, vocabulary, max_tokens, **options):
 
 
 def _run(constraint, vocabulary, max_tokens, options, logits):
-    sampler = build_sampler().constrain(constraint).max_tokens(max_tokens)
+    sampler = build_sampler().constrain(constraint).max_tokens(max_tokens).may_shorten()
     for name, value in options.items():
-        sampler = getattr(sampler, name)(value)
+        if name != "max_reasoning_tokens" or constraint.format.reasoning:
+            sampler = getattr(sampler, name)(value)
     chain, tokens = sampler.greedy().compile(vocabulary), []
     while not chain.finish_reason:
         tokens.append(chain.sample(logits(tokens).astype(np.float32)))

@@ -122,7 +122,7 @@ def test_a_call_closes_the_reasoning_if_the_turn_ends_with_it(family):
     calls, call = ToolCalls(TOOLS, family), written(family, F)
     text, _, _ = wanting(f"<think>Now.\n{call}", calls, vocabulary_for(family), 400)
     assert (calls.parse(text).reasoning, pairs(calls.parse(text))) == ("Now.", [F])
-    assert calls.stream().count_calls(text) is None  # if it is cut off here, that may have been a draft
+    assert not calls.stream().is_whole(text)  # if it is cut off here, that may have been a draft
     assert not calls.matches(f"<think>Now.\n{call} Or not.")
 
 
