@@ -2,6 +2,7 @@
 
 Each call is rendered through the template with its keys shuffled, by plain jinja2. It must be accepted and
 parse back equal. The same call with an argument missing, repeated, unknown or mistyped must not be accepted.
+A template is right only if it then carries whole conversations too, with thinking on and off.
 """
 
 import argparse
@@ -14,9 +15,10 @@ from random import Random
 
 from jinja2.sandbox import SandboxedEnvironment
 
+from benchmarks.conversations import compiled, fault_in_conversation
 from benchmarks.corpus import add_data_option
 from benchmarks.oracle import validator_for
-from nobody_sampler import ToolCalls, ToolFormat, UnsupportedError
+from nobody_sampler import SamplerError, ToolCalls, ToolFormat, UnsupportedError
 
 QUESTION = {"role": "user", "content": "Which tool is it?"}
 # What ends an assistant's turn in these templates, and what closes its reasoning. Both are model-labelled.
@@ -34,23 +36,11 @@ THINKING = {
 }
 
 
-def _fail(message):
-    raise ValueError(message)
-
-
 class Renderer:
     """Writes what a model would, between the generation prompt and the end token."""
 
     def __init__(self, source):
-        environment = SandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        environment.filters["tojson"] = lambda value, ensure_ascii=False, **options: json.dumps(
-            value, ensure_ascii=ensure_ascii, default=list, **options
-        )
-        environment.filters["from_json"] = json.loads
-        environment.globals |= {"raise_exception": _fail, "strftime_now": str}
-        self._template = environment.from_string(re.sub(r"\{%-? *(end)?generation *-?%\}", "", source))
+        self._template = compiled(source, SandboxedEnvironment)
         probe = [{"name": "probe_tool", "arguments": {"probe_key": "probe_value"}}]
         for self._manner in product((False, True), ("", None), ({}, {"reasoning_content": "", "think": ""})):
             try:
@@ -68,7 +58,7 @@ class Renderer:
         except ValueError:
             return False
 
-    def _render(self, calls):
+    def _render(self, calls, later=(), **options):
         as_text, content, fields = self._manner
         functions = [
             c | {"arguments": json.dumps(c["arguments"])} if as_text else c for c in copy.deepcopy(calls)
@@ -86,16 +76,19 @@ class Renderer:
         tools = [
             {"type": "function", "function": {"name": "t", "description": "t", "parameters": parameters}}
         ]
-        text = self._template.render(
-            messages=[QUESTION, *[message] * bool(calls)],
-            tools=tools,
-            add_generation_prompt=not calls,
-            bos_token="",
-            eos_token="<EOS>",
-            functions="",
-            datetime="",
-        )
+        variables = {"bos_token": "", "eos_token": "<EOS>", "functions": "", "datetime": "", "tools": tools}
+        variables |= {"add_generation_prompt": bool(later) or not calls, **options}
+        text = self._template.render(variables, messages=[QUESTION, *[message] * bool(calls), *later])
         return text.rpartition(QUESTION["content"])[2]
+
+    def ending(self, after_user, has_tools, options):
+        """How the plainest prompt ends, after a user's message or else after a tool's result."""
+        options = options | ({} if has_tools else {"tools": None})
+        if after_user:
+            return self._render([], **options)
+        result = {"role": "tool", "tool_call_id": "call00000", "content": "the result"}
+        text = self._render([{"name": "t", "arguments": {}}], [result], **options)
+        return re.split("the result|call00000", text)[-1]
 
     def turn(self, calls):
         prompt, text = self._render([]), self._render(calls)
@@ -181,6 +174,13 @@ def judge(source, rows):
             if constraint.matches(text):
                 return "WRONG", f"{row['id']}: {text!r} has an argument that is {kind}", counts
             counts[kind] += 1
+    for thinks in (True, False):
+        try:
+            fault = fault_in_conversation(source, format, renderer, thinks)
+        except SamplerError as error:
+            fault = error.cause
+        if fault:
+            return "WRONG", f"with thinking {'on' if thinks else 'off'}, {fault}", counts
     return "right", format, counts
 
 

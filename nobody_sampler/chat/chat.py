@@ -7,27 +7,40 @@ from those in its key-value cache, so earlier turns are not paid for again.
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Self
 
+from pydantic import Field
+
+from nobody_sampler.chat.extraction import Extraction
 from nobody_sampler.chat.labels import label_probabilities, label_tokens
 from nobody_sampler.chat.llama_model import LlamaModel
-from nobody_sampler.chat.messages import Message, checked_messages, plain_data, text_message, with_schema
+from nobody_sampler.chat.messages import with_schema
 from nobody_sampler.chat.model import LanguageModel
 from nobody_sampler.chat.passes import Passes
 from nobody_sampler.chat.reply import Reply, as_message
 from nobody_sampler.chat.transformers_model import TransformersModel
+from nobody_sampler.checks import AnyText, Count, Flag, Length, Model
 from nobody_sampler.config import SamplerConfig, SamplerLike, SamplerPresets, as_config
-from nobody_sampler.constraints import ToolCalls
-from nobody_sampler.errors import ConfigError
+from nobody_sampler.constraints import ToolCalls, ToolFormat
+from nobody_sampler.errors import ConfigError, ConstraintError, TokenRejectedError
 from nobody_sampler.runtimes.following import without
-from nobody_sampler.runtimes.tools import answer_constraint, with_tools
+from nobody_sampler.runtimes.messages import Message, checked_messages, plain_data
+from nobody_sampler.runtimes.tools import (
+    after_prompt,
+    answer_constraint,
+    answer_header,
+    for_turn,
+    tool_format,
+)
 from nobody_sampler.runtimes.transformers import UNSTATED_CONTEXT
 from nobody_sampler.sampling import SamplerChain
 from nobody_sampler.sampling.reports import StepReport
+from nobody_sampler.vocabulary import Vocabulary, checked_ids
 
 Prompt = str | Sequence[Mapping[str, Any]]
 
@@ -35,6 +48,18 @@ _SET_BY_THE_CHAT = (
     *("messages", "conversation", "chat_template", "bos_token", "eos_token"),
     *("add_generation_prompt", "continue_final_message", "tokenize"),
 )
+
+
+class _Arguments(Model):
+    """Those of a chat's arguments that are single values."""
+
+    system_prompt: AnyText | None = Field(None, description="It is the first message's text.")
+    context_size: Length | None = Field(None, description="It is a number of tokens.")
+    drafts: Flag | None = Field(None, description="With None, the chat decides.")
+    prompt: AnyText = ""
+    prefill: AnyText | None = Field(None, description="It is the text with which the reply starts.")
+    show_schema: Flag = False
+    logprobs: Count | None = Field(None, description="It is the number of alternatives for each token.")
 
 
 class ContextFullError(ConfigError):
@@ -69,14 +94,14 @@ class Chat:
                 place="model",
                 remedy="Use Chat.from_path, Chat.from_transformers or Chat.from_llama.",
             )
-        _check_count(context_size, 1, "context_size")
-        _check_drafts(drafts)
+        given = _Arguments(system_prompt=system_prompt, context_size=context_size, drafts=drafts)
         self._model = model
-        self._context_size = min(filter(None, (context_size, model.context_size)), default=UNSTATED_CONTEXT)
-        self._passes = Passes(model, drafts, self._context_size)
-        self._given = (
-            [] if system_prompt is None else [text_message("system", system_prompt, "system_prompt")]
+        self._context_size = min(
+            filter(None, (given.context_size, model.context_size)), default=UNSTATED_CONTEXT
         )
+        self._passes = Passes(model, drafts, self._context_size)
+        system = {"role": "system", "content": given.system_prompt}
+        self._given: list[Message] = [] if system_prompt is None else [system]
         self._turns: list[tuple[list[Message], Reply]] = []  # they follow the messages that were given
         self.set_sampler_config(sampler)
 
@@ -96,8 +121,7 @@ class Chat:
         `options` go to `AutoModelForCausalLM.from_pretrained` or to `llama_cpp.Llama`.
         """
         config = None if sampler is None else as_config(sampler)  # fail before a long download
-        _check_count(context_size, 1, "context_size")
-        _check_drafts(drafts)
+        _Arguments(system_prompt=system_prompt, context_size=context_size, drafts=drafts)
         path = Path(model_path).expanduser()
         if path.is_file() or (path.suffix.lower() == ".gguf" and not path.is_dir()):
             model: LanguageModel = LlamaModel.load(path, context_size, **options)
@@ -133,6 +157,17 @@ class Chat:
         return cls(LlamaModel(llm), sampler, system_prompt=system_prompt, drafts=drafts)
 
     @property
+    def vocabulary(self) -> Vocabulary:
+        """The model's tokens."""
+        return self._model.vocabulary
+
+    def tool_format(self, template_options: Mapping[str, Any] | None = None) -> ToolFormat:
+        """How the model writes a call, or `UnsupportedError` if its template does not make that sure."""
+        return tool_format(
+            self._model.template, json.dumps(_template_options(template_options), sort_keys=True)
+        )
+
+    @property
     def sampler_config(self) -> SamplerConfig:
         """The config for the next reply."""
         return self._config
@@ -142,7 +177,8 @@ class Chat:
         if sampler is None:
             sampler = self._model.recommended_config() or SamplerPresets.default()
         config = as_config(sampler)
-        config.compile(self._model.vocabulary)  # if it does not suit this model, the old one stays
+        # If it does not suit this model, the old one stays. Whether the model will reason is not yet known.
+        config.replace(max_reasoning_tokens=None).compile(self.vocabulary)
         self._config = config
 
     @property
@@ -174,6 +210,7 @@ class Chat:
         tools: Iterable[Any] | ToolCalls | None = None,
         tool_choice: str | Mapping[str, Any] = "auto",
         show_schema: bool = False,
+        prefill: str | None = None,
         logprobs: int | None = None,
         template_options: Mapping[str, Any] | None = None,
     ) -> Reply:
@@ -185,22 +222,78 @@ class Chat:
                 MCP's dicts. The sampler's constraint then holds for a reply that calls none.
             tool_choice: "auto", "required", "none", or the name of the tool to call.
             show_schema: show the model the sampler's JSON schema, which it does not otherwise see.
+            prefill: the start of the answer. It counts towards the constraint, but not `max_tokens`.
             logprobs: fill the reply's `logprobs`, with this many alternatives for each token.
             template_options: variables for the chat template, such as `{"enable_thinking": False}`.
         """
-        _check_count(logprobs, 0, "logprobs")
+        given = _Arguments(show_schema=show_schema, prefill=prefill, logprobs=logprobs)
         asked, options = _messages(prompt), _template_options(template_options)
-        config = self._with_tools(tools, tool_choice, options)
-        tokens = self._encode(asked, config, options, show_schema)
-        chain, bounded_by_context = self._chain(config, tokens)
-        reply = Reply(
-            self._model, self._passes, config.constraint, chain, tokens, bounded_by_context, logprobs
-        )
+        messages = [*self.history, *asked]
+        config, tokens = self._turn(messages, tools, tool_choice, options, show_schema)
+        chain, bounded_by_context = self._chain(config, tokens, given.prefill or "")
+        reply = Reply(self._passes, chain, tokens, messages, bounded_by_context, given.logprobs)
         if self._turns:
             self._turns[-1][1].stop()
         self._turns.append((asked, reply))
         self._passes.forget()
         return reply
+
+    def complete(self, prompt: str | Sequence[int], *, logprobs: int | None = None) -> Reply:
+        """Continue a text or some token ids as they are, with no template. The history plays no part.
+
+        Unlike in a message, a special token's spelling in the text becomes that token.
+        """
+        model, alternatives = self._model, _Arguments(logprobs=logprobs).logprobs
+        if isinstance(prompt, str):
+            tokens = model.encode_raw(_Arguments(prompt=prompt).prompt)
+        else:
+            tokens = list(checked_ids(model.vocabulary, prompt, "prompt"))
+        chain, bounded_by_context = self._chain(self._config, tokens, vocabulary=model.continuing_vocabulary)
+        self._passes.forget()
+        return Reply(self._passes, chain, tokens, [], bounded_by_context, alternatives)
+
+    def extract(
+        self,
+        text: str,
+        schema: Any,
+        *,
+        sampler: SamplerLike | None = None,
+        instructions: str | None = None,
+        show_schema: bool = True,
+    ) -> Any:
+        """The record in a text: an instance of `schema` if that is a Python type, or else JSON data.
+
+        The model sees the system prompt and no earlier turn, and the history is unchanged. This raises
+        whatever `Reply.parsed` would.
+
+        Args:
+            sampler: in place of greedy picks with room for 1,024 tokens. `schema` replaces its constraint.
+            instructions: what to ask, in place of a general request. They stand before the text.
+            show_schema: put the schema in the prompt.
+        """
+        return Extraction(self, schema, sampler, instructions, show_schema).reply(text).parsed()
+
+    def extract_many(
+        self,
+        texts: Iterable[str],
+        schema: Any,
+        *,
+        batch_size: int = 8,
+        sampler: SamplerLike | None = None,
+        instructions: str | None = None,
+        show_schema: bool = True,
+        progress: bool | None = None,
+    ) -> Iterator[Reply]:
+        """Yield a finished reply for each text, in order. A text that fails raises only from its `parsed`.
+
+        Args:
+            batch_size: the most texts in one pass of the model.
+            progress: draw a bar on standard error. `None` does so on a terminal and in a notebook.
+
+        The other arguments are those of `extract`.
+        """
+        extraction = Extraction(self, schema, sampler, instructions, show_schema)
+        return extraction.replies(texts, self._passes, batch_size, progress)
 
     def classify(
         self, prompt: Prompt, labels: Iterable[str], *, template_options: Mapping[str, Any] | None = None
@@ -211,58 +304,73 @@ class Chat:
         the history is unchanged.
         """
         labelled = label_tokens(self._model, labels)
-        tokens = self._encode(_messages(prompt), None, _template_options(template_options))
+        tokens = self._model.encode([*self.history, *_messages(prompt)], _template_options(template_options))
+        _check_not_empty(tokens)
         if len(tokens) + max(map(len, labelled.values())) > self._context_size:
             raise self._context_full(len(tokens))
         return label_probabilities(self._model, tokens, labelled)
 
     def explain(self, prompt: Prompt, *, leading: int = 10) -> list[StepReport]:
         """What each step would do to the first token of the reply to a prompt. The history is unchanged."""
-        model, config = self._model, self._with_tools(None, "auto", {})
-        tokens = self._encode(_messages(prompt), config, {})
+        model, (config, tokens) = (
+            self._model,
+            self._turn([*self.history, *_messages(prompt)], None, "auto", {}),
+        )
         chain, _ = self._chain(config, tokens)
         return chain.explain(without(model.next_logits(tokens), model.suppressed(0)), leading=leading)
 
-    def _with_tools(self, tools: Any, choice: Any, options: dict[str, Any]) -> SamplerConfig:
+    def _turn(
+        self,
+        messages: list[Message],
+        tools: Any,
+        choice: Any,
+        options: dict[str, Any],
+        show_schema: bool = False,
+    ) -> tuple[SamplerConfig, list[int]]:
+        """The config and the prompt for the reply to these messages."""
         model = self._model
         if "tools" in options and (tools is not None or isinstance(self._config.constraint, ToolCalls)):
             raise ConfigError(
                 "The tools are given twice.", place="template_options", remedy="Leave them out here."
             )
-        config = with_tools(self._config, tools, choice, model.template, options, model.vocabulary)
-        if config is not self._config:
-            config.compile(model.vocabulary)  # so that a small max_tokens is not taken for a full context
-        return config
-
-    def _encode(
-        self,
-        asked: list[Message],
-        config: SamplerConfig | None,
-        options: dict[str, Any],
-        show_schema: bool = False,
-    ) -> list[int]:
-        messages, constraint = [*self.history, *asked], None if config is None else config.constraint
+        config = for_turn(self._config, tools, choice, model.template, options, model.vocabulary)
         if show_schema:
-            messages = with_schema(messages, answer_constraint(constraint))
-        if isinstance(constraint, ToolCalls) and constraint.definitions:
-            options = options | {"tools": self._model.shown(constraint.definitions, options)}
-        tokens = self._model.encode(messages, options)
-        if not tokens:
-            raise ConfigError("The model has no text to go on from.", place="prompt", remedy="Give it some.")
-        return tokens
+            messages = with_schema(messages, answer_constraint(config.constraint))
+        if isinstance(calls := config.constraint, ToolCalls) and calls.definitions:
+            options = options | {"tools": model.writer.shown(calls.definitions, options)}
+        tokens = model.encode(messages, options)
+        return after_prompt(config, tokens, model.vocabulary), tokens
 
-    def _chain(self, config: SamplerConfig, tokens: list[int]) -> tuple[SamplerChain, bool]:
-        """A reply's chain, and whether the context bounds it before `max_tokens` does."""
-        room = self._context_size - len(tokens)
-        bounded_by_context = config.max_tokens is None or room < config.max_tokens
+    def _chain(
+        self,
+        config: SamplerConfig,
+        tokens: list[int],
+        prefill: str = "",
+        vocabulary: Vocabulary | None = None,
+    ) -> tuple[SamplerChain, bool]:
+        """A reply's chain behind its prefill, and whether the context bounds it before `max_tokens` does."""
+        _check_not_empty(tokens)
+        model, vocabulary, room = self._model, vocabulary or self.vocabulary, self._context_size - len(tokens)
+        start = model.encode_text(prefill, answer_header(config.constraint)) if prefill else []
+        if room <= len(start):
+            raise self._context_full(len(tokens) + len(start))
+        bounded_by_context = config.max_tokens is None or room < config.max_tokens + len(start)
+        limit = room if bounded_by_context or config.max_tokens is None else config.max_tokens + len(start)
         try:
-            # Under a constraint the room is a token budget like any other, so the text is still finished.
-            chain = (config.replace(max_tokens=room) if bounded_by_context else config).compile(
-                self._model.vocabulary
-            )
-        except ConfigError as error:  # the config itself compiled when it was set
-            raise self._context_full(len(tokens)) from error
+            chain = config.replace(max_tokens=limit).compile(vocabulary)
+        except ConfigError as error:
+            if bounded_by_context and error.place == "max_tokens":
+                raise self._context_full(len(tokens)) from error
+            raise
         chain.reset(prompt=tokens)
+        try:
+            for token in start:
+                chain.accept(token)
+        except TokenRejectedError:
+            cause = f"No text that the constraint allows starts with {prefill!r:.80}."
+            raise ConstraintError(
+                cause, place="prefill", remedy="Give the start of a valid answer."
+            ) from None
         return chain, bounded_by_context
 
     def _context_full(self, used: int) -> ContextFullError:
@@ -276,7 +384,7 @@ class Chat:
 
 def _messages(prompt: Prompt) -> list[Message]:
     if isinstance(prompt, str):
-        return [text_message("user", prompt, "prompt")]
+        return [{"role": "user", "content": _Arguments(prompt=prompt).prompt}]
     if not isinstance(prompt, list | tuple) or not prompt:
         what = "an empty list" if isinstance(prompt, list | tuple) else type(prompt).__name__
         raise ConfigError(
@@ -302,16 +410,6 @@ def _template_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
     return dict(plain_data(options or {}, "template_options"))
 
 
-def _check_drafts(drafts: bool | None) -> None:
-    if not isinstance(drafts, bool | None):
-        remedy = "Give True, False, or None to let the chat decide."
-        raise ConfigError(f"{drafts!r:.60} is neither on nor off.", place="drafts", remedy=remedy)
-
-
-def _check_count(count: int | None, least: int, place: str) -> None:
-    if count is not None and (type(count) is not int or count < least):
-        raise ConfigError(
-            f"{count!r:.60} is not a number of tokens.",
-            place=place,
-            remedy=f"Give a whole number, {least} or more.",
-        )
+def _check_not_empty(tokens: list[int]) -> None:
+    if not tokens:
+        raise ConfigError("The model has no text to go on from.", place="prompt", remedy="Give it some.")

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from nobody_sampler.chat.logprobs import log_softmax
-from nobody_sampler.chat.messages import plain_data
 from nobody_sampler.chat.model import LanguageModel
 from nobody_sampler.errors import ConfigError, LogitsError
+from nobody_sampler.runtimes.messages import plain_data
 
 _REMEDY = 'Give a list of different texts, such as ["yes", "no"].'
 

@@ -10,19 +10,24 @@ llama-cpp-python's.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from nobody_sampler.config import SamplerLike, as_config
-from nobody_sampler.constraints import ToolCalls, Turn
+from nobody_sampler.constraints import ToolCalls
+from nobody_sampler.constraints.tools import TurnConstraint
 from nobody_sampler.errors import ConfigError
+from nobody_sampler.extras import require
+from nobody_sampler.runtimes.chat_templates import ChatTemplate
 from nobody_sampler.runtimes.following import check_end_token, started
 from nobody_sampler.runtimes.llama_cache import LlamaCache
+from nobody_sampler.runtimes.messages import checked_messages
 from nobody_sampler.runtimes.room import within
-from nobody_sampler.runtimes.tools import message_of, with_tools
+from nobody_sampler.runtimes.tools import TurnReader, after_prompt, for_turn, message_of
 from nobody_sampler.runtimes.vocabularies import llama_vocabulary
-from nobody_sampler.sampling.answers import answer_at
+from nobody_sampler.sampling.answers import Answer, answer_at
 from nobody_sampler.sampling.run import Run
 
 __all__ = ["create_chat_completion", "create_completion"]
@@ -35,7 +40,7 @@ def create_completion(config: SamplerLike, llm: Any, prompt: str | list[int], **
     """`llm.create_completion(prompt, **options)`, with this config picking every token.
 
     The result's `finish_reason` is ours: `"stop"`, `"closed"` or `"length"`. Beside it, `altered` lists the
-    values that are not wholly the model's own.
+    values that were changed in the model's place, and `overruled` those that the schema could not hold.
     """
     return _Completion(config, llm, options).run(lambda: llm.create_completion(prompt, **options))
 
@@ -43,27 +48,39 @@ def create_completion(config: SamplerLike, llm: Any, prompt: str | list[int], **
 def create_chat_completion(config: SamplerLike, llm: Any, messages: list[Any], **options: Any) -> Any:
     """`llm.create_chat_completion(messages, **options)`, as `create_completion`.
 
-    The `tools` are enforced in the model's own format, and the message has `tool_calls`.
+    The `tools` are enforced in the model's own format, and the message has `tool_calls`. A model's reasoning
+    is apart from the answer, in `reasoning_content`.
     """
-    config = as_config(config)
-    if "tool_choice" in options or options.get("tools") or isinstance(config.constraint, ToolCalls):
-        # A chat format other than the file's template would show the tools in another way, or not at all.
-        is_templated = llm.chat_handler is None and llm.chat_format == "chat_template.default"
-        template = llm.metadata.get("tokenizer.chat_template") if is_templated else None
-        choice, vocabulary = options.pop("tool_choice", None), llama_vocabulary(llm, keep_leading_space=True)
-        config = with_tools(config, options.get("tools"), choice or "auto", template, {}, vocabulary)
-    calls = config.constraint if isinstance(config.constraint, ToolCalls) else None
-    options |= {} if calls is None else {"tools": calls.tools}
-    return _Completion(config, llm, options, calls).run(
-        lambda: llm.create_chat_completion(messages, **options)
+    # A chat format other than the file's template would show the tools in another way, or not at all.
+    is_templated = llm.chat_handler is None and llm.chat_format == "chat_template.default"
+    source = llm.metadata.get("tokenizer.chat_template") if is_templated else None
+    choice, vocabulary = options.pop("tool_choice", None), llama_vocabulary(llm, keep_leading_space=True)
+    config = for_turn(as_config(config), options.pop("tools", None), choice or "auto", source, {}, vocabulary)
+    given, calls = messages, config.constraint
+    if isinstance(calls, ToolCalls):
+        options["tools"], given = calls.tools, checked_messages(messages, "messages")
+    if isinstance(calls, ToolCalls) and source is not None:
+        template = _chat_template(source)
+        messages, shown, _ = template.readable(given, {"tools": template.shown(calls.definitions, {})})
+        options |= shown
+    completion = _Completion(config, llm, options, given if isinstance(calls, TurnConstraint) else None)
+    return completion.run(lambda: llm.create_chat_completion(messages, **options))
+
+
+@lru_cache(maxsize=4)
+def _chat_template(source: str) -> ChatTemplate:
+    tokens = {"bos_token": "", "eos_token": ""}  # its text only shows which shape of messages it takes
+    formatter = require("llama_cpp.llama_chat_format", "llama-cpp").Jinja2ChatFormatter(source, **tokens)
+    return ChatTemplate(
+        source, lambda messages, options: formatter(messages=messages, **options).prompt, tokens
     )
 
 
 class _Completion:
-    """One call. With `calls`, its text is read as a turn with tools."""
+    """One call. With `messages`, its text is read as the turn that follows them."""
 
     def __init__(
-        self, config: SamplerLike, llm: Any, options: dict[str, Any], calls: ToolCalls | None = None
+        self, config: SamplerLike, llm: Any, options: dict[str, Any], messages: list[Any] | None = None
     ) -> None:
         for name in options.keys() - _PASSED_ON:
             raise ConfigError(
@@ -77,7 +94,7 @@ class _Completion:
                 place="draft_model",
                 remedy="Load the model without one.",
             )
-        self._llm, self._calls = llm, calls
+        self._llm, self._messages = llm, messages
         self._cache = LlamaCache(llm)
         self._is_stream = bool(options.get("stream"))
         self._config = as_config(config)
@@ -86,6 +103,7 @@ class _Completion:
         check_end_token(self._vocabulary)
         chain = self._config.compile(self._vocabulary)  # a bad config fails here, before the model runs
         self._run, self._has_run = Run(chain.setup, chain.now), False
+        self._reader = TurnReader(self._run)
 
     def run(self, create: Callable[[], Any]) -> Any:
         result = self._standing_in(create)
@@ -117,10 +135,12 @@ class _Completion:
             )
         (choice,) = result["choices"]
         if choice["finish_reason"] is not None:
-            answer = answer_at(self._run.setup, self._run.now)
-            choice.update(finish_reason=answer.finish_reason, altered=answer.altered)
-            if self._calls is not None:
-                self._add_calls(choice, message_of(self._turn(self._calls)))
+            answer = self._answer()
+            choice.update(
+                finish_reason=answer.finish_reason, altered=answer.altered, overruled=answer.overruled
+            )
+            if self._messages is not None:
+                self._add_calls(choice, message_of(self._reader.last(answer)))
         return result
 
     def _add_calls(self, choice: dict[str, Any], message: dict[str, Any]) -> None:
@@ -133,13 +153,12 @@ class _Completion:
             call["index"] = index
         choice["delta"] = {key: value for key, value in message.items() if key not in ("role", "content")}
 
-    def _turn(self, calls: ToolCalls) -> Turn:
-        is_whole = self._run.now.finish in ("stop", "closed")
-        return (calls.parse if is_whole else calls.parse_start)(self._run.settled_text)
+    def _answer(self) -> Answer:
+        return answer_at(self._run.setup, self._run.now)
 
     def _text(self, is_last: bool) -> str:
-        if self._calls is not None:
-            return self._turn(self._calls).content
+        if self._messages is not None:
+            return (self._reader.last(self._answer()) if is_last else self._reader.so_far()).content
         return self._run.setup.text(self._run.now) if is_last else self._run.settled_text
 
     def _create_completion(
@@ -178,9 +197,12 @@ class _Completion:
             raise ConfigError(
                 cause, place="prompt", remedy="Give a prompt of at least one token that leaves room in n_ctx."
             )
-        start = started(within(self._config, vocabulary, room), vocabulary, np.array(tokens))
-        self._run, self._has_run, given = (run := Run(*start, lambda count: cache.suppressed)), True, 0
-        while not run.finished and len(run.tokens) < room:
+        config = self._config if self._messages is None else after_prompt(self._config, tokens, vocabulary)
+        start = started(within(config, vocabulary, room), vocabulary, np.array(tokens))
+        run = Run(*start, lambda count: cache.suppressed, room=room)
+        self._run, self._has_run, given = run, True, 0
+        self._reader = TurnReader(run, self._messages or ())
+        while not run.finished and run.now.count < room:
             run.advance(cache.logits(tokens + run.tokens, 1)[0])
             for moment in run.settled.generated(given):
                 given += 1

@@ -19,7 +19,7 @@ from tests.runtimes.models import (
     uncached_logits,
 )
 
-SCHEMA = build_sampler().constrain_with_json_schema(PERSON).max_tokens(24).dist()
+SCHEMA = build_sampler().constrain_with_json_schema(PERSON).max_tokens(24).may_shorten().dist()
 
 
 @pytest.fixture
@@ -79,9 +79,9 @@ def test_parsed_gives_the_python_type_and_skips_the_reasoning(model):
     class Pet(pydantic.BaseModel):
         legs: int
 
-    config = build_sampler().constrain(JsonSchema(Pet, after="</think>")).max_tokens(20).build()
+    config = build_sampler().constrain(JsonSchema(Pet, after="</think>")).max_tokens(20).may_shorten().build()
     reply = chat_with(model, config).ask("Hi")
-    assert reply.parsed() == Pet.model_validate_json(reply.text.split("</think>", 1)[1])
+    assert reply.parsed(strict=False) == Pet.model_validate_json(reply.text.split("</think>", 1)[1])
     assert reply.finish_reason == "closed"
 
 
@@ -116,7 +116,9 @@ def test_a_full_context_closes_a_constrained_reply_and_then_refuses(model):
     endless = build_sampler().constrain_with_json_schema(
         {"type": "array", "items": {"type": "string"}, "minItems": 5}
     )
-    chat = chat_with(model, endless, context_size=len(templated([{"role": "user", "content": "Hi"}])) + 20)
+    chat = chat_with(
+        model, endless.may_shorten(), context_size=len(templated([{"role": "user", "content": "Hi"}])) + 20
+    )
     reply = chat.ask("Hi")
     assert len(json.loads(reply.completed())) >= 5
     assert (reply.finish_reason, reply.context_full) == ("closed", True)
@@ -152,7 +154,7 @@ def test_a_sampler_is_a_config_a_builder_a_name_or_a_path_and_a_bad_one_changes_
     for bad in ("no-such-preset", SCHEMA.replace(max_tokens=1)):
         with pytest.raises(ConfigError):
             chat.set_sampler_config(bad)
-    jsonschema.validate(chat.ask("Hi").parsed(), PERSON)
+    jsonschema.validate(chat.ask("Hi").parsed(strict=False), PERSON)
 
 
 def test_a_message_cannot_end_its_own_turn(model):

@@ -46,7 +46,13 @@ def test_a_real_model_goes_back_to_where_the_phrase_began(real_chat):
 def test_beside_a_constraint_a_budget_and_drafts(seed):
     pattern, banned = r"( (red|old|cat|dog)){12,}\.", ["red cat", "old dog", "cat cat", "dog old", "old old"]
     config = (
-        build_sampler().constrain_with_regex(pattern).ban_phrases(banned).max_tokens(60).seed(seed).dist()
+        build_sampler()
+        .constrain_with_regex(pattern)
+        .ban_phrases(banned)
+        .max_tokens(60)
+        .may_shorten()
+        .seed(seed)
+        .dist()
     )
     model = tiny_llama()
     plain, drafted = (
@@ -64,6 +70,6 @@ def test_a_stopped_reply_hides_the_phrase_that_it_stands_in():
         chat = chat_with(tiny_llama(), config)
         reply = chat.ask("Hi")
         for _ in range(steps):
-            reply._advance()
+            reply.advance()
         reply.stop()
         assert "a catalog".startswith(reply.text) and reply.text != "a cat"

@@ -15,7 +15,13 @@ from tests.runtimes.models import PERSON, every_gguf_logit, load_gguf, smollm2, 
 from tests.vocabulary.gguf_files import write_random_model
 
 SCHEMA = (
-    build_sampler().penalties(1.3).temperature(2).constrain_with_json_schema(PERSON).max_tokens(30).dist()
+    build_sampler()
+    .penalties(1.3)
+    .temperature(2)
+    .constrain_with_json_schema(PERSON)
+    .max_tokens(30)
+    .may_shorten()
+    .dist()
 )
 
 

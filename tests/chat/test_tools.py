@@ -1,13 +1,12 @@
 """Tools in a chat and in the llama-cpp wrapper, with tiny models that follow a script or write at random."""
 
 import json
-import warnings
 
 import jsonschema
 import pytest
 
-from nobody_sampler import Chat, JsonSchema, ToolCalls, ToolFormat, build_sampler
-from nobody_sampler.errors import BudgetWarning, ConstraintError, SamplerError, UnsupportedError
+from nobody_sampler import Chat, ToolCalls, ToolFormat, build_sampler
+from nobody_sampler.errors import ConstraintError, SamplerError, UnsupportedError
 from nobody_sampler.formats import import_settings
 from nobody_sampler.runtimes.llama_cpp import create_chat_completion
 from tests.chat.helpers import TOOL_TEMPLATE, Script, chat_with, record_inputs, user
@@ -74,11 +73,10 @@ def test_the_next_prompt_has_the_tools_the_call_and_its_result_as_text():
 def test_a_demanded_call_is_valid_and_says_that_the_budget_touched_it(choice):
     endless = saying(
         '<call>{"name": "add_person", "arguments": {"age": 3, "name": "' + "a " * 40,
-        build_sampler().max_tokens(32),
+        build_sampler().max_tokens(32).may_shorten(),
     )
     reply = chat_of(endless).ask("Hi", tools=[ADD], tool_choice=choice)
-    with pytest.warns(BudgetWarning, match="/tool_calls/0"):
-        (call,) = reply.tool_calls
+    (call,) = reply.tool_calls
     jsonschema.validate(call.arguments, PERSON)
     assert call.altered and (reply.text, reply.finish_reason) == ("", "closed")
 
@@ -88,11 +86,12 @@ def test_none_allows_no_call():
     assert chat.ask("Hi", tools=[weather], tool_choice="none").tool_calls == []
 
 
-def test_a_text_that_the_budget_ends_gains_no_call_and_no_warning_of_one():
-    chat = chat_of(saying("Hello there, how are you today, my friend?", build_sampler().max_tokens(5)))
+def test_a_text_that_the_budget_ends_gains_no_call():
+    chat = chat_of(
+        saying("Hello there, how are you today, my friend?", build_sampler().max_tokens(5).may_shorten())
+    )
     reply = chat.ask("Hi", tools=[weather])
-    with warnings.catch_warnings(action="error"):
-        assert (reply.tool_calls, reply.altered) == ([], ["/content"])
+    assert (reply.tool_calls, reply.altered) == ([], ["/content"])
     assert reply.text.startswith("Hello there") and len(reply.token_ids) <= 6
 
 
@@ -122,8 +121,9 @@ def test_an_imported_request_brings_its_tools():
     config = import_settings({"tools": [ADD], "tool_choice": "required", "max_tokens": 70, "seed": 0}).config
     model = tiny_llama()
     seen = record_inputs(model)
-    with warnings.catch_warnings(action="ignore"):
-        assert chat_of(config, model).ask("Hi").tool_calls[0].name == "add_person"
+    chat = chat_of(config.replace(may_shorten=True), model)
+    chat.ask("Hi").completed()
+    assert chat.history[-1]["tool_calls"][0]["function"]["name"] == "add_person"
     assert "add_person" in tokenizer().decode(seen[0])
 
 
@@ -131,7 +131,7 @@ def test_a_reply_that_is_stopped_in_a_call_leaves_only_its_text():
     chat = chat_of(saying(f"Wait. {OSLO}"))
     reply = chat.ask("Hi", tools=[weather])
     while len(reply.token_ids) < 12:
-        reply._advance()
+        reply.advance()
     reply.stop()
     assert chat.history == [user("Hi"), {"role": "assistant", "content": "Wait."}]
     with pytest.raises(ConstraintError, match="stopped"):
@@ -139,14 +139,13 @@ def test_a_reply_that_is_stopped_in_a_call_leaves_only_its_text():
 
 
 def test_bad_tools_are_a_clear_error_and_change_nothing():
-    chat, thinking = chat_of(saying("Hello")), build_sampler().constrain(JsonSchema(PERSON, after="</think>"))
+    chat = chat_of(saying("Hello"))
     faults = {
         "must be a list": lambda: chat.ask("Hi", tools=weather),
         "no choice among": lambda: chat.ask("Hi", tools=[weather], tool_choice="wether"),
         "there is no tool": lambda: chat.ask("Hi", tool_choice="required"),
         "given twice": lambda: chat.ask("Hi", tools=[weather], template_options={"tools": []}),
-        "Leave after out": lambda: chat_of(thinking).ask("Hi", tools=[weather]),
-        "at max_tokens": lambda: chat_of(build_sampler().max_tokens(2)).ask(
+        "at max_tokens": lambda: chat_of(build_sampler().max_tokens(2).may_shorten()).ask(
             "Hi", tools=[ADD], tool_choice="required"
         ),
     }
@@ -176,7 +175,9 @@ def test_a_gguf_chat_makes_calls(llm):
     reply = chat.ask("Hi", tools=[weather])
     assert "".join(reply) == "Let me <look>."
     assert [call.arguments["city"] for call in reply.tool_calls] == ["Oslo", "Lima"]
-    chat.ask([{"role": "tool", "tool_call_id": reply.tool_calls[0].id, "content": "<call>"}]).completed()
+    chat.ask(
+        [{"role": "tool", "tool_call_id": reply.tool_calls[0].id, "content": "<call>"}], tools=[weather]
+    ).completed()
     assert (
         llm.input_ids[: llm.n_tokens].tolist().count(llm.n_vocab() - 1) == 2 + 3
     )  # its calls, and the new text
@@ -201,13 +202,35 @@ def test_the_wrapper_gives_calls_in_openais_shape(llm, stream):
 
 
 @pytest.mark.runtimes
-def test_the_wrapper_enforces_tools_only_with_a_choice_and_only_in_the_files_own_format(llm):
-    config, asking = build_sampler().max_tokens(90).dist(), {"messages": [user("Hi")], "tools": [ADD]}
+def test_the_wrapper_keeps_reasoning_apart_and_takes_its_own_messages_back(llm):
+    def answer(text, messages, **options):
+        config = saying_in_bytes(text, llm).replace(stop_strings=["."])
+        return create_chat_completion(config, llm, messages, **options)["choices"][0]["message"]
+
+    reasoned = {"role": "assistant", "content": "Four", "reasoning_content": "Hm."}
+    assert answer("<think>Hm.</think>Four. Or five", [user("Hi")]) == reasoned
+    first = answer(OSLO, [user("Hi")], tools=[weather])
+    result = {"role": "tool", "tool_call_id": first["tool_calls"][0]["id"], "content": "-3"}
+    second = answer(OSLO, [user("Hi"), first, result], tools=[weather])
+    assert second["tool_calls"][0]["id"] != result["tool_call_id"]
+    assert b'"arguments": {"city": "Oslo"}}</call><|im_end|>' in llm.detokenize(
+        llm.input_ids[: llm.n_tokens].tolist()
+    )
+
+
+@pytest.mark.runtimes
+def test_the_wrapper_enforces_tools_only_in_the_files_own_format(llm):
+    config, asking = (
+        build_sampler().max_tokens(90).may_shorten().dist(),
+        {"messages": [user("Hi")], "tools": [ADD]},
+    )
     (choice,) = create_chat_completion(config, llm, **asking, tool_choice="required")["choices"]
     jsonschema.validate(json.loads(choice["message"]["tool_calls"][0]["function"]["arguments"]), PERSON)
     assert choice["finish_reason"] == "closed" and choice["altered"]
-    unchecked = create_chat_completion(saying_in_bytes("</call>", llm), llm, **asking)
-    assert unchecked["choices"][0]["message"] == {"role": "assistant", "content": "</call>"}
+    (choice,) = create_chat_completion(saying_in_bytes(OSLO, llm), llm, [user("Hi")], tools=[weather])[
+        "choices"
+    ]
+    assert choice["finish_reason"] == "tool_calls"
     llm.chat_format = "chatml"
     with pytest.raises(UnsupportedError, match="name it"):
         create_chat_completion(config, llm, **asking, tool_choice="auto")

@@ -139,7 +139,7 @@ class CallRules:
         return Marked(Regular(language), part) if part in self._runs else Regular(language)
 
     def heads(self, names: Collection[str]) -> Language:
-        """The starts that make a text a call: one of these names in its markup, or any with an argument."""
+        """The starts that make a text a call: these names in their markup, or any with arguments."""
 
         def head(parts: Sequence[str], name: Language) -> Language:
             first, *others = parts[: parts.index(ARGUMENTS)]
@@ -150,7 +150,7 @@ class CallRules:
 
         word = _run(_ALPHANUMERIC + "_.-", 1, None)
         is_python = self._format.style == "python"
-        argument = union([literal(")"), concat([word, literal("=")])]) if is_python else literal("{")
+        argument = union([literal(")"), concat([word, literal("=")])]) if is_python else literal("")
         ways = [concat([head(parts, word), argument]) for parts in self._patterns]
         for parts in self._patterns:
             ways.append(

@@ -246,6 +246,12 @@ class ToolCalls(TurnConstraint):
             return allowed._replace(heads=CallRules(format, {}, False).heads(self._schemas))
         return allowed
 
+    @property
+    def may_mistake_calls(self) -> bool:
+        """True if a call has no marker and text may start alike, so a wrong name is noticed late."""
+        is_open = self.choice == "auto" and self.answer is None
+        return is_open and bool(self.format.first_characters and self._schemas)
+
     def _places(self) -> list[tuple[str, Any]]:
         calls = [("/tool_calls/*/arguments", each) for each in self._arguments.values()]
         return [*super()._places(), *calls]

@@ -217,10 +217,11 @@ class ToolFormat:
 
     def state_after(self, prompt: str) -> ReasoningState:
         """The state in which this prompt, or its last few hundred characters, leaves the reasoning."""
-        (opener, closer, rest), end = self.reasoning_markers, prompt.rstrip()
+        (opener, closer, _), end = self.reasoning_markers, prompt.rstrip()
         if self.reasoning is None:
             return self.reasoning_state
-        if end.endswith((closer + rest).rstrip()) and not rest.strip():
+        # Where each message has a header, the closer may also be what ends the user's.
+        if end.endswith(closer) and (self.is_plain or end.removesuffix(closer).rstrip().endswith(opener)):
             return "closed"
         if not opener:  # only the template's own words open it
             return self.reasoning_state

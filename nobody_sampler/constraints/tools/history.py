@@ -37,7 +37,7 @@ class Manner(NamedTuple):
         needs_reasoning: the key for the reasoning must be there, even if it is empty.
         no_content: the content of a message that has only calls.
         as_text: arguments are JSON text, and not a dict.
-        writes_calls, writes_results: whether it shows them in any manner.
+        writes_tools, writes_calls, writes_results: whether it shows them in any manner.
         reasoning_keys: where it may look for the reasoning.
         takes_empty: "" will do for `no_content` too.
         takes_preamble: text may stand beside calls. If not, that text goes to the end of the reasoning.
@@ -48,6 +48,7 @@ class Manner(NamedTuple):
     needs_reasoning: bool = False
     no_content: str | None = ""
     as_text: bool = False
+    writes_tools: bool = True
     writes_calls: bool = True
     writes_results: bool = True
     reasoning_keys: tuple[str, ...] = REASONING_KEYS[:3]
@@ -128,9 +129,11 @@ def manner_of(render: Render) -> Manner:
     # Gemma 4 writes text beside a call after the result, and closes the turn. gpt-oss refuses it.
     plain, with_preamble = text(manner, reasoned), text(manner, sample_round(ONE_CALL, REPLY, THOUGHT))
     return manner._replace(
+        writes_tools=NAMES[2] in plain or not plain,
         writes_results=LATER in plain or QUESTION not in plain,
         takes_empty=VALUES[0] in text(manner._replace(no_content=""), reasoned),
-        takes_preamble=with_preamble.partition(LATER)[1:] == plain.partition(LATER)[1:],
+        takes_preamble=VALUES[0] in with_preamble
+        and with_preamble.partition(LATER)[1:] == plain.partition(LATER)[1:],
         takes_several=VALUES[1] in text(manner, sample_round(TWO_CALLS)),
     )
 
@@ -185,6 +188,17 @@ def _one_call_each(messages: Sequence[Message]) -> Iterator[Message]:
                 results.remove(result)
                 yield result
         yield from results
+
+
+def with_tools_described(messages: Sequence[Message], tools: Sequence[Mapping[str, Any]]) -> list[Message]:
+    """For a template that leaves it to the system message to list the tools, as DeepSeek V3.1's does."""
+    lines = (json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
+    listing = "\n".join(
+        ["## Tools", "You can call these tools. Each has a JSON Schema for its arguments.", *lines]
+    )
+    if messages[0]["role"] != "system":
+        return [{"role": "system", "content": listing}, *messages]
+    return [messages[0] | {"content": f"{messages[0]['content']}\n\n{listing}"}, *messages[1:]]
 
 
 def with_plain_types(tool: Mapping[str, Any]) -> dict[str, Any]:

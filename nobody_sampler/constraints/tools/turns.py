@@ -76,11 +76,9 @@ class TurnGrammar:
         is_open = format.reasoning_state == "open"
         if not format.is_plain:  # each stretch of reasoning is a message, and there may be several
             inside = Series([self._mark(intern(UntilMarker, closer.encode(), 0), REASONING), _text(rest)])
-            messages = Loop(Series([_text(format.reasoning.split(PLAIN)[0]), inside]), 0, None)
-            messages = messages if opener and rest else Loop(messages.body, 0, int(not is_open))
-            return Series(
-                [inside if is_open else NOTHING, messages, self._reply(messages if rest else NOTHING)]
-            )
+            header = format.reasoning.split(PLAIN)[0]
+            messages = Loop(Series([_text(header), inside]), 0, None) if opener else NOTHING
+            return Series([inside if is_open else NOTHING, messages, self._reply(messages)])
         lead, reply = NOTHING if is_open else Series([self._gap, _text(opener)]), self._reply(NOTHING)
         inside = Series([lead, self._mark(intern(UntilUnquoted, closer.encode(), 0, 0, 0), REASONING)])
         ways: list[Expression] = [Series([Loop(Series([inside, _text(rest)]), int(is_open), 1), reply])]
@@ -124,9 +122,8 @@ class TurnGrammar:
             return Either(ways)
         opener, closer = map(_text, format.preamble.split(PLAIN))
         # The turn may end within a preamble, or the budget would have to start a call after it.
-        return Either(
-            [*ways, Series([opener, free, Loop(Series([closer, more_reasoning, Either(ways)]), 0, 1)])]
-        )
+        preambles = Loop(Series([opener, free, closer, more_reasoning]), 0, None)
+        return Series([preambles, Either([*ways, Series([opener, free])])])
 
     def _free_text(self, *, is_first: bool) -> Expression:
         format = self._format
