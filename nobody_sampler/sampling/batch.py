@@ -174,7 +174,7 @@ def _next_mask(setup: Setup, now: Moment) -> TokenMask | None:
         return None
     here = setup.position_of(now)
     try:
-        mask = None if is_too_hard(now.steered, now) else quick_mask(setup.guide.router, here)
+        mask = None if is_too_hard(now.steered, now) else quick_mask(setup.guide.router, here, _LEADING // 4)
     except LimitError:
         return None
     return None if isinstance(mask, TrialMask) else mask

@@ -148,7 +148,7 @@ def test_a_cut_takes_one_small_transfer(preset, llama3_vocabulary):
 
 @pytest.mark.parametrize("name", ["chat", "greedy", "creative"])
 def test_a_slow_mask_is_tried_on_the_leading_tokens_or_applied_later(name, smollm2_vocabulary, monkeypatch):
-    monkeypatch.setattr("nobody_sampler.masking.matching.trials.within", lambda *_: None)
+    monkeypatch.setattr("nobody_sampler.masking.matching.masker.Masker.mask_effort", lambda *_: 10**6)
     for pattern in (f"{name}|[^!]+!", f"{name}|[a-f]+!", f"{name}|[0-9]+!"):
         config = SamplerConfig.load(name).replace(constraint=Regex(pattern))
         chain, logits = config.compile(smollm2_vocabulary), zipf_logits(len(smollm2_vocabulary), 1)
