@@ -38,7 +38,7 @@ from .values.shapes import Schema
 
 
 class _SchemaSettings(Settings):
-    key_order: KeyOrder = Field("schema", description="The orders in which an object's keys may come.")
+    key_order: KeyOrder = Field("required", description="The orders in which an object's keys may come.")
     whitespace: Whitespace = Field("bounded", description="What may stand between JSON's tokens.")
     extra_keys: Flag | None = Field(None, description="False rules out keys that an object does not declare.")
     max_digits: Length = Field(40, description="The longest run of digits in a number.")
@@ -50,7 +50,8 @@ class JsonSchema(Constraint):
 
     Args:
         schema: a dict, a bool, JSON text, or any type that pydantic can describe.
-        key_order: "schema" writes the declared keys in order and then any others; "any" allows every order.
+        key_order: "required" keeps the required keys in the schema's order, and lets the others come anywhere.
+            "schema" writes all declared keys in order and then any others; "any" allows every order.
         whitespace: what may stand between JSON tokens: "bounded", "compact", "spaced" or "any".
         extra_keys: False closes every object that declares properties and is silent on other keys.
             That is the default for a Python type; True leaves such a type open.
@@ -68,7 +69,7 @@ class JsonSchema(Constraint):
         self,
         schema: Any,
         *,
-        key_order: KeyOrder = "schema",
+        key_order: KeyOrder = "required",
         whitespace: Whitespace = "bounded",
         extra_keys: bool | None = None,
         max_digits: int = 40,

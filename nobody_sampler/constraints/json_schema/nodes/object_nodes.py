@@ -161,8 +161,7 @@ class KeyNode(Node):
 
     def edges(self) -> Sequence[Edge]:
         if self._edges is None:
-            layout, progress = self._nodes.layout, self._progress
-            others = layout.classes and not progress.missing & layout.ordered
+            others = self._nodes.layout.takes_others(self._progress)
             self._edges = (*self._named_edges(), *self._other_edges()) if others else self._named_edges()
         return self._edges
 

@@ -18,7 +18,7 @@ from ..values.seen import Seen, Value, read_value
 from ..values.shapes import Schema, Values
 from .solver import Solver
 
-KeyOrder = Literal["schema", "any"]
+KeyOrder = Literal["required", "schema", "any"]
 _LONG_TEXT, _LONG_TEXTS_KEPT = 256, 8
 
 

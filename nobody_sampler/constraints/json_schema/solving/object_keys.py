@@ -80,7 +80,9 @@ class ObjectKeys:
         asked += [name for other in shape.unlike for each in other.members for name in each.properties]
         self.names = list(declared | dict.fromkeys(asked))
         self._indexes = {name: index for index, name in enumerate(self.names)}
-        self.ordered = (1 << len(declared)) - 1 if context.options.key_order == "schema" else 0
+        order, all_declared = context.options.key_order, (1 << len(declared)) - 1
+        self._in_line = all_declared if order == "schema" else 0  # none of these may follow a later key
+        self._in_turn = all_declared if order == "required" else 0  # the missing ones of these come in order
         self._closed = context.options.closed and shape.can_be_closed()
         self._patterns = list(
             dict.fromkeys(
@@ -168,20 +170,26 @@ class ObjectKeys:
         return self._first_unused
 
     def next_names(self, progress: ObjectProgress) -> int:
-        """The named keys that may come now: in order, none may pass one that is required."""
-        waiting = progress.missing & self.ordered
-        return progress.open & (2 * (waiting & -waiting) - 1) if waiting else progress.open
+        """The named keys that may come now. One that keeps an order waits for the missing ones before it."""
+        if waiting := progress.missing & self._in_line:
+            return progress.open & (2 * (waiting & -waiting) - 1)
+        waiting = progress.missing & self._in_turn
+        return progress.open & ~(waiting & waiting - 1)
+
+    def takes_others(self, progress: ObjectProgress) -> bool:
+        """May a key that the schema does not name come now?"""
+        return bool(self.classes) and not progress.missing & self._in_line
 
     def after_name(self, progress: ObjectProgress, index: int, breaks: int) -> ObjectProgress:
         bit = 1 << index
         present = progress.present | bit & self.needed
-        return self._after(progress, bit | (bit - 1) & self.ordered, present, breaks, progress.unused)
+        return self._after(progress, bit | (bit - 1) & self._in_line, present, breaks, progress.unused)
 
     def after_other(
         self, progress: ObjectProgress, class_index: int, key: bytes, breaks: int
     ) -> ObjectProgress:
         unused = self.context.intern(_without_key, self.unused(progress), class_index, key)
-        return self._after(progress, self.ordered, progress.present, breaks, unused)
+        return self._after(progress, self._in_line, progress.present, breaks, unused)
 
     def _after(
         self,
