@@ -50,7 +50,7 @@ class JsonSchema(Constraint):
 
     Args:
         schema: a dict, a bool, JSON text, or any type that pydantic can describe.
-        key_order: "required" keeps the required keys in the schema's order, and lets the others come anywhere.
+        key_order: "required" keeps required keys in the schema's order, and lets the others come anywhere.
             "schema" writes all declared keys in order and then any others; "any" allows every order.
         whitespace: what may stand between JSON tokens: "bounded", "compact", "spaced" or "any".
         extra_keys: False closes every object that declares properties and is silent on other keys.

@@ -13,7 +13,12 @@ PAIR = {"type": "object", "properties": {"why": {"type": "string"}, "answer": {"
 @pytest.mark.parametrize(
     ("options", "accepted", "rejected"),
     [
-        ({}, ['{"why":"","answer":1,"x":0}', '{"answer":1}'], ['{"answer":1,"why":""}', '{"x":0,"why":""}']),
+        ({}, ['{"x":0,"answer":1,"why":""}'], ['{"why":"","why":""}']),
+        (
+            {"key_order": "schema"},
+            ['{"why":"","answer":1,"x":0}', '{"answer":1}'],
+            ['{"answer":1,"why":""}', '{"x":0,"why":""}'],
+        ),
         ({"key_order": "any"}, ['{"x":0,"answer":1,"why":""}'], ['{"why":"","why":""}']),
         ({"extra_keys": False}, ['{"why":""}'], ['{"why":"","x":0}']),
         ({"whitespace": "compact"}, ['{"why":"","answer":1}'], ['{"why": ""}', "{ }"]),

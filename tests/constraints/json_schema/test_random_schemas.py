@@ -19,7 +19,7 @@ def check_generated_texts_are_valid(seed, thorough):
     rng = random.Random(seed)
     schema = random_schema(rng)
     options = {
-        "key_order": rng.choice(["schema", "any"]),
+        "key_order": rng.choice(["required", "schema", "any"]),
         "whitespace": rng.choice(["compact", "compact", "spaced", "bounded", "any"]),
         "extra_keys": rng.choice([None, None, False]),
     }

@@ -5,10 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from nobody_sampler.masking import languages
-from nobody_sampler.masking.automata import Exclusion, OneOf
+from nobody_sampler.masking.automata import (
+    MOST_BARRED,
+    Barring,
+    Excluding,
+    Exclusion,
+    Lexeme,
+    OneOf,
+    Quoted,
+    quote_body,
+)
 from nobody_sampler.masking.parsing import (
     END,
     Alternatives,
@@ -78,6 +88,14 @@ class ObjectNodes:
 
     def after_sure_comma(self, move: Move, rivals: Rivals | None) -> Node | None:
         return UNKNOWN if self.point(at_worst(move, rivals)).has_next_key() else None
+
+    def barring(self, keys: Lexeme | Node | None, waiting: int) -> Lexeme | Node | None:
+        """The lexeme for undeclared keys, without those that start with a required key that must wait."""
+        if not (isinstance(keys, Excluding) and isinstance(base := keys.base, Quoted)):
+            return keys
+        names = (self.layout.names[index] for index in islice(bits(waiting), MOST_BARRED))
+        starts = tuple([name.encode() for name in names if name and b"\\" not in quote_body(name)])
+        return Barring(keys, starts) if base.language is languages.ANYTHING else keys
 
     def missing_keys(self, progress: ObjectProgress) -> Node:
         return MissingKeys((self.notation, self.layout, progress.missing, DEPTH))
@@ -184,6 +202,8 @@ class KeyNode(Node):
             other = OtherKey(self._nodes, self._progress, index)
             if other.is_possible():
                 edges += self._nodes.notation.other_keys(keys.language, other.keys(), other)
+        if waiting := self._nodes.layout.waiting(self._progress):
+            return [(self._nodes.barring(lexeme, waiting), then) for lexeme, then in edges]
         return edges
 
     def _calls(self, index: int) -> list[Edge]:

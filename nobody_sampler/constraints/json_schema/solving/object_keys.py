@@ -80,9 +80,9 @@ class ObjectKeys:
         asked += [name for other in shape.unlike for each in other.members for name in each.properties]
         self.names = list(declared | dict.fromkeys(asked))
         self._indexes = {name: index for index, name in enumerate(self.names)}
-        order, all_declared = context.options.key_order, (1 << len(declared)) - 1
-        self._in_line = all_declared if order == "schema" else 0  # none of these may follow a later key
-        self._in_turn = all_declared if order == "required" else 0  # the missing ones of these come in order
+        order = context.options.key_order
+        self._in_line = (1 << len(declared)) - 1 if order == "schema" else 0  # none may follow a later key
+        self._in_turn = self._mask(_always_required(shape)) if order == "required" else 0
         self._closed = context.options.closed and shape.can_be_closed()
         self._patterns = list(
             dict.fromkeys(
@@ -171,10 +171,14 @@ class ObjectKeys:
 
     def next_names(self, progress: ObjectProgress) -> int:
         """The named keys that may come now. One that keeps an order waits for the missing ones before it."""
-        if waiting := progress.missing & self._in_line:
-            return progress.open & (2 * (waiting & -waiting) - 1)
-        waiting = progress.missing & self._in_turn
-        return progress.open & ~(waiting & waiting - 1)
+        if missing := progress.missing & self._in_line:
+            return progress.open & (2 * (missing & -missing) - 1)
+        return progress.open & ~self.waiting(progress)
+
+    def waiting(self, progress: ObjectProgress) -> int:
+        """Under `key_order="required"`, the required keys whose turn has not come."""
+        missing = progress.missing & self._in_turn
+        return missing & missing - 1
 
     def takes_others(self, progress: ObjectProgress) -> bool:
         """May a key that the schema does not name come now?"""
@@ -237,6 +241,19 @@ class ObjectKeys:
         return (
             key for key in languages.strings(self.classes[class_index].language) if key.encode() not in unused
         )
+
+
+def _always_required(shape: ObjectShape) -> list[str]:
+    """The keys that are required by the schema that declares them first.
+
+    One that only a branch requires, as under `dependentRequired`, keeps no order. If it did, writing a later
+    key first would rule out that branch, and with it keys that the model has yet to write.
+    """
+    is_required: dict[str, bool] = {}
+    for each in reversed(shape.members):
+        required = set(each.required)
+        is_required |= {name: name in required for name in each.properties if each.declares}
+    return [name for name, always in is_required.items() if always]
 
 
 def _without_key(unused: tuple[Exclusion, ...], class_index: int, key: bytes) -> tuple[Exclusion, ...]:
