@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from nobody_sampler.masking.parsing import Edge, Ending, Fork, Node, Outlook
+from nobody_sampler.masking.parsing import END, Edge, Ending, Fork, Node, Outlook
 
 from ..solving.array_layout import ArrayLayout, ArrayProgress
 from ..solving.rivals import Move, Rivals, at_worst
@@ -28,8 +28,8 @@ class ArrayNodes:
 
     def opening(self, start: ArrayProgress) -> Sequence[Edge]:
         marks, first = self.notation.marks, self.item(start)
-        edges = marks.empty_array if self.layout.can_close(start) else ()
-        return edges if first is None else (*edges, *marks.open_array(first))
+        edges = ((marks.empty_array, END),) if self.layout.can_close(start) else ()
+        return edges if first is None else (*edges, (marks.open_array, first))
 
     def point(self, progress: ArrayProgress) -> Node:
         return self.context.intern(_AfterItem, self, progress)
@@ -42,6 +42,7 @@ class ArrayNodes:
         return Fork(calls) if calls else None
 
     def after_sure_comma(self, move: Move, rivals: Rivals | None) -> Node | None:
+        """If a comma may follow whatever the move's value is, a stand-in for what follows that."""
         shape, worst = self.layout.shape, at_worst(move, rivals)
         if not self.layout.unique:
             return self.item(worst) and self.notation.unsure_item(False)
@@ -77,9 +78,8 @@ class _AfterItem(Node):
     def edges(self) -> Sequence[Edge]:
         if self._edges is None:
             marks, item = self._nodes.notation.marks, self._nodes.item(self._progress)
-            edges = () if item is None else marks.comma(item)
-            closes = self._nodes.layout.can_close(self._progress)
-            self._edges = (*edges, *marks.array_end) if closes else edges
+            edges = () if item is None else ((marks.comma, item),)
+            self._edges = (*edges, marks.array_end) if self._nodes.layout.can_close(self._progress) else edges
         return self._edges
 
     @cached_property

@@ -9,16 +9,18 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import islice
 
-from nobody_sampler.masking.automata import Exclusion, OneOf, quote_body
-from nobody_sampler.masking.languages import Language
+from nobody_sampler.caches import Table
+from nobody_sampler.masking.automata import MOST_BARRED, Barring, Excluding, Exclusion, OneOf, quote_body
+from nobody_sampler.masking.languages import ANYTHING, Language
 from nobody_sampler.masking.parsing import END, Edge, Ending, Node, Outlook, Recent, fork
 
 from ..solving.array_layout import ArrayLayout
 from ..solving.context import Context, Options
 from ..solving.shortest import live_layouts, new_context, other_containers
 from ..spelling.literals import spellings
-from ..spelling.punctuation import Marks, Whitespace
+from ..spelling.punctuation import Whitespace
 from ..values.examples import Example
 from ..values.seen import NOTHING, Seen
 from ..values.shapes import ALL_VALUES, ANY_VALUE, Schema, Values
@@ -37,6 +39,7 @@ class Notation:
     Attributes:
         json: the same document in JSON's notation.
         closer: the shortest end of an object.
+        before_key: the fewest bytes between a value and the text of the next key: `,"` in JSON.
         wrapping: the markup around a member's value, for the budget to keep room for.
         writes_every_key: keys have escapes. Otherwise a class of keys may run out before the layout knows.
     """
@@ -47,15 +50,17 @@ class Notation:
     writes_every_key = True
 
     def __init__(self, context: Context, shared: bool = False) -> None:
-        self.context, self._is_shared = context, shared
-        self.marks: Marks = context.punctuation.marks
-        self.json = self
+        self.context, self.json, self._is_shared = context, self, shared
+        self.marks = context.punctuation
+        self.before_key = len(self.marks.comma_text) + 1
+        self._rules: Table[Schema, Node] = Table(context.cache, 1200)
+        self._members: Table[Schema, Node] = Table(context.cache, 1200)
 
     def rule(self, schema: Schema, barred: Seen = NOTHING) -> Node:
         """The rule that reads a value of a schema but those `barred`, given that there is one."""
         if barred:
             return self.context.intern(_Value, self, schema, False, barred)
-        return self.context.intern(Notation._rule, self, schema)
+        return self._rules.get(schema) or self._rules.put(schema, self._rule(schema))
 
     def _rule(self, schema: Schema) -> Node:
         values, options = schema.values, self.context.options
@@ -73,7 +78,7 @@ class Notation:
         scalars = self.context.scalars(values, barred)
         edges: list[Edge] = [(lexeme, END) for lexeme in scalars.bare_lexemes()]
         if bodies := scalars.quoted_lexemes():
-            edges.append((self.context.punctuation.quote, fork(*[(body, END) for body in bodies])))
+            edges.append((self.marks.quote, fork(*[(body, END) for body in bodies])))
         return edges
 
     def edges(self, values: Values, barred: Seen) -> list[Edge]:
@@ -91,8 +96,14 @@ class Notation:
                 edges += self.context.intern(ObjectNodes, self, layout).opening(start)
         return edges
 
+    def object_edges(self, is_start: bool, key: Node | None, closes: bool) -> Sequence[Edge]:
+        """The marks that may open an object or follow a member: one that leads to a `key`, and its end."""
+        marks = self.marks
+        edges = () if key is None else ((marks.first_key if is_start else marks.next_key, key),)
+        return (*edges, (marks.empty_object, END) if is_start else marks.object_end) if closes else edges
+
     def words(self, key: str) -> Iterable[bytes]:
-        """The spellings of a named key, as they follow `first_key` or `next_key`."""
+        """The spellings of a named key, without the mark that leads to it."""
         return spellings(key)
 
     def named_keys(self, words: Sequence[bytes], labels: Mapping[bytes, int], node: Node) -> Sequence[Edge]:
@@ -103,9 +114,16 @@ class Notation:
         """The node that reads what closes a named key, which in JSON is part of the word."""
         return then
 
-    def other_keys(self, keys: Language, unused: Exclusion, then: Node) -> list[Edge]:
-        """The edges that read and close one of some keys, leaving out the words of `unused`."""
-        return [] if (lexeme := unused.lexeme()) is None else [(lexeme, then)]
+    def other_keys(self, keys: Language, unused: Exclusion, waiting: Iterable[str], then: Node) -> list[Edge]:
+        """The edges that read and close one of some keys, leaving out the words of `unused`.
+
+        Where it is cheap, they also leave out those that start with a required key that is `waiting`.
+        """
+        lexeme = unused.lexeme()
+        starts = [name.encode() for name in islice(waiting, MOST_BARRED) if b"\\" not in quote_body(name)]
+        if any(starts) and keys is ANYTHING and isinstance(lexeme, Excluding):
+            lexeme = Barring(lexeme, tuple(filter(None, starts)))
+        return [] if lexeme is None else [(lexeme, then)]
 
     def last_key(self, recent: Recent) -> str:
         """The key that has just been closed."""
@@ -114,23 +132,22 @@ class Notation:
 
     def after_key(self, rule: Node) -> Node:
         """The rule for what follows a closed key: in JSON a colon, and then the value."""
-        return fork((self.context.punctuation.colon, rule))
+        return fork((self.marks.colon, rule))
 
     def member(self, schema: Schema) -> Node:
         """The rule that reads a value of this schema after its key."""
-        return self.context.intern(type(self)._member, self, schema)
+        return self._members.get(schema) or self._members.put(schema, self._member(schema))
 
     def _member(self, schema: Schema) -> Node:
         return self.after_key(self.rule(schema))
 
     def lead(self, key: str) -> Ending:
         """The shortest text from the end of a value to `shortest_value` for this key."""
-        punctuation = self.context.punctuation
-        return (punctuation.comma_text + b'"' + quote_body(key) + punctuation.colon_text,)
+        return (self.marks.comma_text + b'"' + quote_body(key) + self.marks.colon_text,)
 
     def shortest_value(self, schema: Schema) -> Node:
         assert schema.example is not None
-        return schema.example
+        return self.spelled(schema.example)
 
     def spelled(self, example: Example) -> Node:
         """An ending that writes an example, which is a value or the rest of a container."""
@@ -138,13 +155,12 @@ class Notation:
 
     def doubtful(self, first_bytes: bytes) -> list[Edge]:
         """A stand-in for marks that may not come. Some mark does, so the whitespace before it is sure."""
-        gap = self.context.punctuation.gap
-        return [*unsure(first_bytes).edges(), *([(gap, unsure(first_bytes))] if gap else [])]
+        doubt = unsure(first_bytes)
+        return [*doubt.edges(), *([(self.marks.gap, doubt)] if self.marks.gap else [])]
 
     def unsure_item(self, may_be_string: bool) -> Node:
         """A stand-in for an item. Being sure of a string settles the many tokens that end in `,"`."""
-        quote = self.context.punctuation.quote
-        return fork((quote, UNKNOWN), *_NOT_A_STRING.edges()) if may_be_string else _ANY_ITEM
+        return fork((self.marks.quote, UNKNOWN), *_NOT_A_STRING.edges()) if may_be_string else _ANY_ITEM
 
 
 class _Value(Node):

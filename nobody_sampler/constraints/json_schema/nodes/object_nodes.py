@@ -5,20 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 from functools import cached_property
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from nobody_sampler.masking import languages
-from nobody_sampler.masking.automata import (
-    MOST_BARRED,
-    Barring,
-    Excluding,
-    Exclusion,
-    Lexeme,
-    OneOf,
-    Quoted,
-    quote_body,
-)
+from nobody_sampler.masking.automata import Exclusion, OneOf
 from nobody_sampler.masking.parsing import (
     END,
     Alternatives,
@@ -59,27 +49,23 @@ class ObjectNodes:
 
     def __init__(self, notation: Notation, layout: ObjectLayout) -> None:
         self.notation, self.layout, self.context = notation, layout, layout.context
-        self.variants = [layout.live(variants) for variants in layout.variants]
-        writable = [index for index, variants in enumerate(self.variants) if variants]
+        writable = [index for index in range(len(layout.names)) if layout.variants(index)]
         self.writable = sum(1 << index for index in writable)
         words = [(word, index) for index in writable for word in notation.words(layout.names[index])]
         self.labels = dict(sorted(words))
         self._last_total: tuple[int, float] = 0, 0
+        self._closer_cost = cost_of(notation.closer)
 
     def opening(self, progress: ObjectProgress) -> Sequence[Edge]:
-        start, marks = self.point(progress), self.notation.marks
-        edges = marks.empty_object if self.layout.can_close(progress) else ()
-        return (*edges, *marks.first_key(start.key)) if start.has_next_key() else edges
+        start = self.point(progress)
+        return self.notation.object_edges(True, start.next_key(), self.layout.can_close(progress))
 
     def point(self, progress: ObjectProgress) -> _AfterMember:
         return self.context.intern(_AfterMember, self, progress)
 
-    def can_finish(self, progress: ObjectProgress) -> bool:
-        return self.layout.is_easy(progress) or self.point(progress).rest() is not None
-
     def member(self, here: ObjectProgress, key: str, schema: Schema, after: ObjectProgress) -> list[Edge]:
         """The call that reads a value of a schema after its key, if the object can be finished after it."""
-        if not self.can_finish(after):
+        if not self.layout.is_easy(after) and self.point(after).rest() is None:
             return []
         if here.rivals is None:
             return [(self.notation.member(schema), self.point(after))]
@@ -87,15 +73,7 @@ class ObjectNodes:
         return [] if call is None else [(self.notation.after_key(call[0]), call[1])]
 
     def after_sure_comma(self, move: Move, rivals: Rivals | None) -> Node | None:
-        return UNKNOWN if self.point(at_worst(move, rivals)).has_next_key() else None
-
-    def barring(self, keys: Lexeme | Node | None, waiting: int) -> Lexeme | Node | None:
-        """The lexeme for undeclared keys, without those that start with a required key that must wait."""
-        if not (isinstance(keys, Excluding) and isinstance(base := keys.base, Quoted)):
-            return keys
-        names = (self.layout.names[index] for index in islice(bits(waiting), MOST_BARRED))
-        starts = tuple([name.encode() for name in names if name and b"\\" not in quote_body(name)])
-        return Barring(keys, starts) if base.language is languages.ANYTHING else keys
+        return UNKNOWN if self.point(at_worst(move, rivals)).next_key() else None
 
     def missing_keys(self, progress: ObjectProgress) -> Node:
         return MissingKeys((self.notation, self.layout, progress.missing, DEPTH))
@@ -112,34 +90,31 @@ class ObjectNodes:
         for index in bits(missing ^ last) if missing != last else ():
             total += self.key_costs[index] if missing >> index & 1 else -self.key_costs[index]
         self._last_total = (missing, total) if total < math.inf else (0, 0)
-        return total + self.notation.marks.object_end_size
+        return total + self._closer_cost
 
 
 class _AfterMember(Node):
     """After a member's value."""
 
-    __slots__ = ("_edges", "_rest", "key", "nodes", "progress")
+    __slots__ = ("_edges", "_key", "_rest", "nodes", "progress")
     may_loop = False
 
     def __init__(self, nodes: ObjectNodes, progress: ObjectProgress) -> None:
         self.nodes, self.progress = nodes, progress
-        self.key = KeyNode(nodes, progress)
+        self._key = KeyNode(nodes, progress)
         self._edges: Sequence[Edge] | None = None
         self._rest: tuple[Node | None] | None = None
 
     def edges(self) -> Sequence[Edge]:
         if self._edges is None:
-            marks = self.nodes.notation.marks
-            edges = marks.next_key(self.key) if self.has_next_key() else ()
             closes = self.nodes.layout.can_close(self.progress)
-            self._edges = (*edges, *marks.object_end) if closes else edges
+            self._edges = self.nodes.notation.object_edges(False, self.next_key(), closes)
         return self._edges
 
-    def has_next_key(self) -> bool:
+    def next_key(self) -> KeyNode | None:
         layout, progress = self.nodes.layout, self.progress
-        if layout.is_easy(progress) and layout.next_names(progress) & self.nodes.writable:
-            return True
-        return bool(self.key.edges())
+        is_sure = layout.is_easy(progress) and layout.next_names(progress) & self.nodes.writable
+        return self._key if is_sure or self._key.edges() else None
 
     def rest(self) -> Node | None:
         """The way to the end of the object, if there is one."""
@@ -149,9 +124,8 @@ class _AfterMember(Node):
         return self._rest[0]
 
     def ending(self) -> Ending:
-        if self.nodes.layout.is_easy(self.progress):
-            return (self.nodes.missing_keys(self.progress),)
-        rest = self.rest()
+        is_easy = self.nodes.layout.is_easy(self.progress)
+        rest = self.nodes.missing_keys(self.progress) if is_easy else self.rest()
         assert rest is not None
         return (rest,)
 
@@ -159,11 +133,8 @@ class _AfterMember(Node):
         return members_ahead(self.nodes.notation, self.nodes.layout, self.progress)
 
     def cost(self) -> float:
-        if self.nodes.layout.is_easy(self.progress):
-            return self.nodes.cost_of_keys(self.progress.missing)
-        rest = self.rest()
-        assert rest is not None
-        return rest.cost()
+        is_easy = self.nodes.layout.is_easy(self.progress)
+        return self.nodes.cost_of_keys(self.progress.missing) if is_easy else cost_of(self.ending())
 
 
 class KeyNode(Node):
@@ -197,19 +168,17 @@ class KeyNode(Node):
         return nodes.notation.named_keys(words, nodes.labels, self)
 
     def _other_edges(self) -> list[Edge]:
-        edges: list[Edge] = []
-        for index, keys in enumerate(self._nodes.layout.classes):
-            other = OtherKey(self._nodes, self._progress, index)
-            if other.is_possible():
-                edges += self._nodes.notation.other_keys(keys.language, other.keys(), other)
-        if waiting := self._nodes.layout.waiting(self._progress):
-            return [(self._nodes.barring(lexeme, waiting), then) for lexeme, then in edges]
+        layout, edges = self._nodes.layout, []
+        for index, keys in enumerate(layout.classes):
+            if (other := OtherKey(self._nodes, self._progress, index)).is_possible():
+                waiting = map(layout.names.__getitem__, bits(layout.waiting(self._progress)))
+                edges += self._nodes.notation.other_keys(keys.language, other.keys(), waiting, other)
         return edges
 
     def _calls(self, index: int) -> list[Edge]:
         nodes, layout, here = self._nodes, self._nodes.layout, self._progress
         calls: list[Edge] = []
-        for schema, breaks in nodes.variants[index]:
+        for schema, breaks in layout.variants(index):
             calls += nodes.member(here, layout.names[index], schema, layout.after_name(here, index, breaks))
         return calls
 
@@ -232,7 +201,7 @@ class KeyNode(Node):
             index = nodes.labels[word]
             cost = len(word) + total - (nodes.key_costs[index] if missing >> index & 1 else 0)
             if cost + 2 <= best[0]:  # a colon and a value take two bytes at least
-                members = (nodes.notation.member(each.schema) for each in nodes.variants[index])
+                members = (nodes.notation.member(each.schema) for each in layout.variants(index))
                 best = min(best, (cost + min(nodes.notation.after_word(m).cost() for m in members), word))
         return best[0] - words.depth, best[1]
 
@@ -259,7 +228,7 @@ class KeyNode(Node):
     def cost(self) -> float:
         nodes, progress = self._nodes, self._progress
         if progress.missing and nodes.layout.is_easy(progress):  # the same ending, past its first mark
-            return nodes.cost_of_keys(progress.missing) - nodes.notation.marks.next_key_size
+            return nodes.cost_of_keys(progress.missing) - nodes.notation.before_key
         return self._best()[0]
 
     def _best(self) -> tuple[float, Ending]:
@@ -356,17 +325,17 @@ class OtherKey(Recall):
 
     def _after_any_key(self) -> Node:
         notation, rivals = self._nodes.notation, self._progress.rivals
-        (comma,), (closer,) = notation.marks.next_key(UNKNOWN), notation.marks.object_end
         if self._is_free():
-            closers: list[Edge] = [] if self._progress.missing else [closer]
-            if closers and rivals and rivals.seen.of_length(rivals.length + 1):
-                closers = notation.doubtful(b"}")
-            return fork(*[(member, fork(comma, *closers)) for member in self._members()])
+            closes = not self._progress.missing
+            is_doubtful = bool(closes and rivals and rivals.seen.of_length(rivals.length + 1))
+            marks = notation.object_edges(False, UNKNOWN, closes and not is_doubtful)
+            after = fork(*marks, *(notation.doubtful(b"}") if is_doubtful else ()))
+            return fork(*[(member, after) for member in self._members()])
         if rivals:
             return notation.after_key(UNKNOWN)
         return fork(
             *[
-                (member, fork(*[closer if then is END else comma for _, then in point.edges()]))
+                (member, fork(*[(mark, then if then is END else UNKNOWN) for mark, then in point.edges()]))
                 for member, point in self._stand_in_ways()
             ]
         )
@@ -375,14 +344,12 @@ class OtherKey(Recall):
         return [self._nodes.notation.member(variant.schema) for variant in self._variants()]
 
     def ending(self) -> Ending:
-        return min(self._members(), key=lambda member: member.cost()), self._nodes.missing_keys(
-            self._progress
-        )
+        member = min(self._members(), key=lambda member: member.cost())
+        return member, self._nodes.missing_keys(self._progress)
 
     def outlook(self) -> Outlook:
-        return Alternatives([(member,) for member in self._members()]), self._nodes.missing_keys(
-            self._progress
-        )
+        members = Alternatives([(member,) for member in self._members()])
+        return members, self._nodes.missing_keys(self._progress)
 
     def cost(self) -> float:
         nodes = self._nodes

@@ -85,7 +85,7 @@ def _member(notation: Notation, layout: ObjectLayout, index: int, depth: int) ->
 
 
 def _shortest_variant(layout: ObjectLayout, index: int) -> Schema | None:
-    return min((each.schema for each in layout.live(layout.variants[index])), key=size_of, default=None)
+    return min((each.schema for each in layout.variants(index)), key=size_of, default=None)
 
 
 def shortest_member(notation: Notation, layout: ObjectLayout, index: int) -> Ending:

@@ -46,13 +46,16 @@ class Syntax:
         self._backwards = re.compile(rf"{backwards}|({cut_off})|[\[\]{{}}]|[\w.+-]+(?=[^\w.+-])", re.DOTALL)
 
     def as_json(self, text: str) -> str:
-        return text
+        return text if self is JSON else self.pieces.sub(lambda found: self._piece_as_json(found[0]), text)
+
+    def _piece_as_json(self, piece: str) -> str:
+        return piece
 
     def value(self, text: str) -> Any:
         return read_answer(self.as_json(text))
 
     def _key(self, text: str) -> Any:
-        return json.loads(self.as_json(text).removesuffix(":"))
+        return json.loads(self._piece_as_json(text).removesuffix(":"))
 
     def part(self, text: str, start: int, end: int) -> Part:
         """The tree of the first value in `text[start:end]`. Raises `ValueError` if none is whole."""
@@ -70,7 +73,7 @@ class Syntax:
 
     def _piece(self, found: re.Match[str], container: Part | None) -> Part:
         """The part that a piece is or opens, added to its container."""
-        kind, step, read = kind_of(self.as_json(found[0])), "", self.value
+        kind, step, read = kind_of(self._piece_as_json(found[0])), "", self.value
         if container is not None and container.kind == "array":
             step = f"/{len(container.inner)}"
         elif container is not None and len(container.inner) % 2:

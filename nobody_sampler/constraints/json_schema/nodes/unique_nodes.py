@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from nobody_sampler.masking.automata import Unsure
 from nobody_sampler.masking.parsing import END, Edge, Ending, Node, Outlook, Recall, Recent, fork
 
-from ..solving.rivals import Layout, Move, Progress, Rivals, after_value, at_worst, spent_values
+from ..solving.rivals import Move, Rivals, after_value, at_worst, spent_values
 from ..values.seen import Value
 
 if TYPE_CHECKING:
-    from .notation import Notation
+    from .array_nodes import ArrayNodes
+    from .object_nodes import ObjectNodes
+
+    Nodes = ArrayNodes | ObjectNodes
 
 
 @cache
@@ -23,21 +26,6 @@ def unsure(first_bytes: bytes) -> Node:
 
 
 UNKNOWN = unsure(bytes(range(256)))
-
-
-class Nodes(Protocol):
-    """The nodes of one array or object shape."""
-
-    notation: Notation
-
-    @property
-    def layout(self) -> Layout: ...
-
-    def point(self, progress: Progress) -> Node:
-        """The node after a member. Its edge to `END` closes the container, and any other is a comma."""
-
-    def after_sure_comma(self, move: Move, rivals: Rivals | None) -> Node | None:
-        """If a comma may follow whatever the move's value is, a stand-in for what follows that."""
 
 
 def member_call(nodes: Nodes, move: Move, rivals: Rivals | None) -> tuple[Node, Node] | None:
@@ -74,7 +62,7 @@ class _AfterValue(Recall):
         nodes, layout = self._nodes, self._nodes.layout
         edges: list[Edge] = []
         doubtful = b""
-        for mark, then in nodes.point(self._move.after).edges():
+        for mark, then in nodes.point(self._move.after).edges():  # the closer, and a comma
             if then is END and layout.can_close(at_worst(self._move, self._rivals)):
                 edges.append((mark, END))
             elif then is not END and (following := nodes.after_sure_comma(self._move, self._rivals)):

@@ -61,6 +61,8 @@ class Context:
 
     def scalars(self, values: Values, barred: Seen) -> Scalars:
         """Those of some values that are neither arrays nor objects, nor `barred`."""
+        if not (barred or values.literals):
+            return Scalars.of(values, self.options.max_digits)
         whole = self.intern(Scalars.of, values, self.options.max_digits)
         return barred.view(values, whole, lambda scalars, seen: scalars.without(seen.last))
 

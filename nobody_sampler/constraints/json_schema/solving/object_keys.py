@@ -10,7 +10,7 @@ value is one that the shape forbids, and the object may close only once it can m
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -36,7 +36,7 @@ class Variant(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class KeyClass:
     language: Language
-    variants: list[Variant]
+    variants: Sequence[Variant]
 
     def is_endless(self) -> bool:
         return self.language is languages.ANYTHING or languages.has_length(self.language, 2**62, None)
@@ -91,8 +91,10 @@ class ObjectKeys:
         )
         spend(10 + 3 * len(self.names) + len(self.names) ** 2 // 10_000)  # the bit masks grow too
         with context.solver.lock:
-            self.variants = [self._named_variants(name, name in declared) for name in self.names]
+            named = [self._named_variants(name, name in declared) for name in self.names]
             self.classes = list(self._classes({}, languages.ANYTHING))
+        # Most keys have one variant, which breaks nothing. Its schema alone spares the collector two objects.
+        self._named = [each[0].schema if len(each) == 1 and not each[0].breaks else each for each in named]
         self.needs = [self._mask(other.required) for other in shape.unlike]
         self.needed = self._mask([name for other in shape.unlike for name in other.required])
         self._most_counted = (
@@ -107,18 +109,18 @@ class ObjectKeys:
     def _mask(self, names: list[str] | tuple[str, ...]) -> int:
         return sum(1 << self._indexes[name] for name in set(names))
 
-    def _named_variants(self, name: str, declared: bool) -> list[Variant]:
+    def _named_variants(self, name: str, declared: bool) -> Sequence[Variant]:
         if not name.isascii() and encoded(name) is None:
-            return []
+            return ()
         is_extra = self._closed and not declared and name not in self.shape.required
         if is_extra and not self._is_patterned(lambda keys: keys.holds(name)):
-            return []
+            return ()
         return self._variants(lambda each, disputed: each.schemas_of(name, disputed))
 
     def _is_patterned(self, matches: Callable[[Strings], bool | None]) -> bool:
         return any(matches(keys) for each in self.shape.members for keys, _ in each.patterns)
 
-    def _variants(self, schemas: Callable[[Members, bool], list[Schema]]) -> list[Variant]:
+    def _variants(self, schemas: Callable[[Members, bool], list[Schema]]) -> Sequence[Variant]:
         """Split the values of a key by which `unlike` shapes they break."""
         algebra = self.context.algebra
         whole = algebra.all_of([schema for each in self.shape.members for schema in schemas(each, True)])
@@ -128,7 +130,7 @@ class ObjectKeys:
             if ~asked is not NO_VALUE:  # remembered, since each unique item adds one shape to the last's
                 spend(3 + len(variants) // 16)
                 variants = self.context.intern(_split, algebra, variants, asked, 1 << index)
-        return list(variants)
+        return variants
 
     def _classes(self, matches: dict[Strings, bool], language: Language) -> Iterator[KeyClass]:
         """Split the other keys by one pattern after another. A key that readers dispute is left out."""
@@ -150,14 +152,26 @@ class ObjectKeys:
                     narrowed = language
                 yield from self._classes(following, narrowed)
 
-    def _class_variants(self, matches: dict[Strings, bool]) -> list[Variant]:
+    def _class_variants(self, matches: dict[Strings, bool]) -> Sequence[Variant]:
         if self._closed and not self._is_patterned(matches.get):
-            return []
+            return ()
         return self._variants(lambda each, disputed: each.schemas(None, matches.get, disputed))
 
-    def live(self, variants: list[Variant]) -> list[Variant]:
+    def live(self, variants: Sequence[Variant]) -> list[Variant]:
         example = self.context.solver.example
         return [variant for variant in variants if example(variant.schema) is not None]
+
+    def variants(self, index: int) -> list[Variant]:
+        """The variants of a named key that have a value."""
+        return self.live(self._all_variants(index))
+
+    def _all_variants(self, index: int) -> Sequence[Variant]:
+        return (Variant(named),) if isinstance(named := self._named[index], Schema) else named
+
+    def member_schemas(self) -> Iterator[Schema]:
+        """Every schema that a member can be read by, whether or not it has a value."""
+        every = (*map(self._all_variants, range(len(self.names))), *(each.variants for each in self.classes))
+        return (variant.schema for variants in every for variant in variants)
 
     def unused(self, progress: ObjectProgress) -> tuple[Exclusion, ...]:
         if progress.unused is not None:

@@ -6,7 +6,7 @@ value. It takes a search where the object must also be unlike some shapes.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 
@@ -33,7 +33,7 @@ class ObjectLayout(ObjectKeys):
         for index in (*bits(waiting), *bits(progress.open & waiting - 1)):
             rest = progress._replace(open=progress.open >> index << index)
             yield from self._moves(
-                self.names[index], self.variants[index], partial(self.after_name, rest, index)
+                self.names[index], self.variants(index), partial(self.after_name, rest, index)
             )
         rest = progress._replace(open=0)
         for index, keys in enumerate(() if waiting else self.classes):
@@ -44,7 +44,9 @@ class ObjectLayout(ObjectKeys):
                 yield from moves
                 rest = rest._replace(unused=moves[0].after.unused)
 
-    def _moves(self, key: str, variants: list[Variant], after: Callable[[int], ObjectProgress]) -> list[Move]:
+    def _moves(
+        self, key: str, variants: Sequence[Variant], after: Callable[[int], ObjectProgress]
+    ) -> list[Move]:
         moves = [Move(key, schema, NOTHING, after(breaks)) for schema, breaks in self.live(variants)]
         return [move for move in moves if self.is_easy(move.after) or self.ending(move.after)]
 
@@ -99,7 +101,7 @@ class _Planner:
     def _best(self, slot: _Key, breaking: int) -> Schema | None:
         """The schema with the shortest example among those that break some shapes."""
         layout = self._layout
-        variants = layout.variants[slot[1]] if slot[0] == _NAMED else layout.classes[slot[0]].variants
+        variants = layout.variants(slot[1]) if slot[0] == _NAMED else layout.classes[slot[0]].variants
         spend(len(variants))
         fitting = layout.live([variant for variant in variants if variant.breaks & breaking == breaking])
         return min((variant.schema for variant in fitting), key=size_of, default=None)

@@ -41,8 +41,7 @@ def _inner_schemas(context: Context, values: Values) -> Iterator[Schema]:
         items.check_supported()
         yield from items.item_schemas()
     for members in objects:
-        for variants in (*members.variants, *(each.variants for each in members.classes)):
-            yield from (variant.schema for variant in variants)
+        yield from members.member_schemas()
 
 
 def needed_charsets(context: Context, reachable: list[Schema]) -> set[CharSet]:

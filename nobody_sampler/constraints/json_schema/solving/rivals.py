@@ -10,15 +10,20 @@ Nothing is worked out before a text needs it, and all of it is built on what the
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nobody_sampler.work import spend
 
 from ..values.examples import Example
 from ..values.seen import NOTHING, Seen, Slot, Value
 from ..values.shapes import Schema
-from .context import Context
+
+if TYPE_CHECKING:
+    from .array_layout import ArrayLayout
+    from .object_layout import ObjectLayout
+
+    AnyLayout = ArrayLayout | ObjectLayout
 
 Progress = Any  # an `ArrayProgress` or an `ObjectProgress`, with its `rivals`
 _Parts = tuple[bytes | Example, ...]
@@ -43,27 +48,6 @@ class Move(NamedTuple):
     after: Progress
 
 
-class Layout(Protocol):
-    """An `ArrayLayout` or an `ObjectLayout`. If it is `unique`, its progress holds the values so far."""
-
-    context: Context
-    unique: bool
-    closer: bytes
-
-    @property
-    def shape(self) -> Hashable: ...
-
-    def can_close(self, progress: Progress) -> bool: ...
-
-    def moves(self, progress: Progress) -> Iterable[Move]:
-        """Ways on that can be finished, rivals aside. They lead to each container in just one order."""
-
-    def lead(self, slot: Slot) -> bytes:
-        """What stands between a value and the next one, which is in this slot."""
-
-    def ending(self, progress: Progress, opening: bytes | None = None) -> Example | None: ...
-
-
 def against(start: Progress, seen: Seen) -> Progress:
     """The start of a container that must be none of those `seen`."""
     return start._replace(rivals=Rivals(seen)) if seen else start
@@ -75,7 +59,7 @@ def at_worst(move: Move, rivals: Rivals | None) -> Progress:
     return move.after._replace(rivals=Rivals(seen, rivals.length + 1)) if rivals and seen else move.after
 
 
-def after_value(layout: Layout, move: Move, rivals: Rivals | None, value: Value) -> Progress:
+def after_value(layout: AnyLayout, move: Move, rivals: Rivals | None, value: Value) -> Progress:
     after = (
         move.after._replace(used=layout.context.plus(move.after.used, value)) if layout.unique else move.after
     )
@@ -83,7 +67,7 @@ def after_value(layout: Layout, move: Move, rivals: Rivals | None, value: Value)
     return after._replace(rivals=Rivals(seen, rivals.length + 1)) if rivals and seen else after
 
 
-def spent_values(layout: Layout, move: Move, rivals: Rivals) -> Seen:
+def spent_values(layout: AnyLayout, move: Move, rivals: Rivals) -> Seen:
     """The values after which every way on ends in a rival."""
     if not layout.unique and layout.ending(at_worst(move, rivals)) is not None:
         return NOTHING
@@ -99,7 +83,7 @@ def spent_values(layout: Layout, move: Move, rivals: Rivals) -> Seen:
     return rivals.seen.having(move.slot).view(name, NOTHING, step)
 
 
-def ending_unlike_rivals(layout: Layout, start: Progress, opening: bytes | None) -> Example | None:
+def ending_unlike_rivals(layout: AnyLayout, start: Progress, opening: bytes | None) -> Example | None:
     """`layout.ending` with rivals: depth first, up to the first member that none of them has."""
     trail: list[tuple[_Parts, Progress, Iterator[tuple[_Parts, Progress]]]] = []
     way: tuple[_Parts, Progress] | None = (), start
@@ -119,12 +103,12 @@ def ending_unlike_rivals(layout: Layout, start: Progress, opening: bytes | None)
     return None
 
 
-def _dead_end(layout: Layout, progress: Progress) -> Hashable:
+def _dead_end(layout: AnyLayout, progress: Progress) -> Hashable:
     evaluation = layout.context.solver.evaluation
     return "dead end", layout.shape, progress._replace(rivals=None), progress.rivals.length, evaluation
 
 
-def _ways_on(layout: Layout, progress: Progress) -> Iterator[tuple[_Parts, Progress]]:
+def _ways_on(layout: AnyLayout, progress: Progress) -> Iterator[tuple[_Parts, Progress]]:
     context, rivals = layout.context, progress.rivals
     for move in layout.moves(progress):
         spend(20)
@@ -139,7 +123,7 @@ def _ways_on(layout: Layout, progress: Progress) -> Iterator[tuple[_Parts, Progr
             yield (lead, example), move.after
 
 
-def _joined(layout: Layout, parts: list[bytes | Example], opening: bytes | None) -> Example:
+def _joined(layout: AnyLayout, parts: list[bytes | Example], opening: bytes | None) -> Example:
     if opening is not None:
         assert isinstance(parts[0], bytes)
         parts[0] = opening + parts[0].removeprefix(layout.context.punctuation.comma_text)

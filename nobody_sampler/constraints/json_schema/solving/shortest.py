@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from nobody_sampler.caches import intern
 from nobody_sampler.masking.automata import Excluding, Lexeme, least_bytes, quote_body
 from nobody_sampler.work import spend
 
@@ -40,19 +41,25 @@ def _examples(context: Context, values: Values) -> Iterator[Example | None]:
         spend(len(values.literals))
         texts = bare_literals(values)
         texts += [b'"' + quote_body(text) for text in listed_strings(values)]
-        yield Example.of([min(sorted(texts), key=len)]) if texts else None
+        yield Example.of((min(sorted(texts), key=len),)) if texts else None
     for numbers in values.numbers:
         spend(8)
         if lexeme := number_lexeme(numbers, context.options.max_digits):
-            yield Example([lexeme], least_bytes(lexeme))
+            yield _scalar_example(b"", lexeme)
     for lexeme in string_lexemes(values.strings):
-        yield Example([b'"', lexeme], 1 + least_bytes(lexeme))
+        yield _scalar_example(b'"', lexeme)
     for array in values.arrays:
         items = context.intern(ArrayLayout, context, array)
         yield items.ending(items.start, b"[")
     for shape in values.objects:
         members = context.intern(ObjectLayout, context, shape)
         yield members.ending(members.start, b"{")
+
+
+def _scalar_example(quote: bytes, lexeme: Lexeme) -> Example:
+    """The same one for all schemas, if the lexeme is."""
+    fields = (quote, lexeme), len(quote) + least_bytes(lexeme)
+    return intern(Example, *fields) if lexeme.shared else Example(*fields)
 
 
 def _other_example(context: Context, schema: Schema, barred: Seen) -> Example | None:

@@ -24,10 +24,10 @@ from ...parts import Part
 from ..format import ToolFormat
 from ..markup import SLOT, TAG, markers_in
 from .literals import Gemma, Keywords
-from .notation import GAP, Style, Styled, past_markup
+from .notation import GAP, BareKeys, Style, pairs_in, past_markup, read
 from .tagged import Argument, Tagged
 
-_NOTATIONS: dict[str, Callable[[Notation, Style], Styled]] = {
+_NOTATIONS: dict[str, Callable[[Notation, Style], BareKeys]] = {
     "tagged": Tagged,
     "python": Keywords,
     "gemma": Gemma,
@@ -75,12 +75,8 @@ class StyledArguments(JsonSchema):
         if not layouts:
             cause = f"The {self._style.kind} style writes only objects, and this schema has none."
             raise UnsupportedError(cause, remedy='Put the schema under "properties", with a name.')
-        notation, top = _NOTATIONS[self._style.kind](Notation(context), self._style), []
-        for layout in layouts:
-            notation.check_keys(layout)
-            for variants in (*layout.variants, *(each.variants for each in layout.classes)):
-                top += [variant.schema for variant in layout.live(variants)]
-        notation.check(reachable, top)
+        notation = _NOTATIONS[self._style.kind](Notation(context), self._style)
+        notation.check(layouts, reachable)
         objects = Schema(Values(objects=document.root.values.objects))
         context.solver.example(objects)
         texts = [self._style.quote, self._style.separator, self._style.argument, self._style.other_argument]
@@ -90,15 +86,13 @@ class StyledArguments(JsonSchema):
         )
 
     @cached_property
-    def _reader(self) -> Styled:
+    def _reader(self) -> BareKeys:
         return _NOTATIONS[self._style.kind](Notation(self._meaning[0]), self._style)
 
     def _part(self, text: str, start: int, end: int) -> Part:
         reader = self._reader
         if isinstance(reader, Tagged):
-            inner = [
-                part for key, value, _ in self._tagged(reader, text, start, end) for part in (key, value)
-            ]
+            inner = [part for each in self._tagged(reader, text, start, end) for part in each[:2]]
             whole = Part("object", start, end, "", inner, notation="tagged")
         else:
             whole = reader.part(text, start, end)
@@ -107,11 +101,8 @@ class StyledArguments(JsonSchema):
 
     def _value_of(self, answer: str) -> dict[str, Any]:
         """Only for a text that is known to match."""
-        inner = self._part(answer, 0, len(answer)).inner
-        return {
-            _read(key, answer): _read(value, answer)
-            for key, value in zip(inner[::2], inner[1::2], strict=True)
-        }
+        pairs = pairs_in(self._part(answer, 0, len(answer)))
+        return {read(key, answer): read(value, answer) for key, value in pairs}
 
     def _tagged(self, reader: Tagged, text: str, start: int, end: int) -> Sequence[Argument]:
         """Of the readings of some tagged arguments, the first that the schema takes."""
@@ -119,7 +110,7 @@ class StyledArguments(JsonSchema):
         with Work(self.limits, "max_compile_steps", "text"):
             for arguments in self._readings(reader, text, start, end):
                 first = arguments if first is None else first
-                value = {_read(key, text): _read(value, text) for key, value, _ in arguments}
+                value = {read(key, text): read(value, text) for key, value, _ in arguments}
                 if self._is_valid(self._meaning[1].root, value):
                     return arguments
         assert first is not None
@@ -146,7 +137,7 @@ class StyledArguments(JsonSchema):
 
     def _may_stand(self, argument: Argument, text: str) -> bool:
         """Does some shape of the arguments allow this value, whatever the others are?"""
-        key, value = _read(argument.key, text), _read(argument.value, text)
+        key, value = read(argument.key, text), read(argument.value, text)
         return any(
             all(self._is_valid(each, value) for each in shape.schemas_of(key, False))
             for shape in self._shapes
@@ -154,10 +145,6 @@ class StyledArguments(JsonSchema):
 
     def _is_valid(self, schema: Schema, value: Any) -> bool:
         return breach(self._meaning[0], schema, value, self.limits) is None
-
-
-def _read(part: Part, text: str) -> Any:
-    return part.read(text[part.start : part.end])
 
 
 def _needed(context: Context, reachable: list[Schema], markup: Sequence[str]) -> set[CharSet]:

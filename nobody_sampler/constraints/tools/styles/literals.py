@@ -9,7 +9,7 @@ import ast
 import json
 import re
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import ClassVar
@@ -28,17 +28,28 @@ from nobody_sampler.masking.languages import (
     repeat,
     union,
 )
-from nobody_sampler.masking.parsing import END, Edge, Node, Recent
+from nobody_sampler.masking.parsing import END, Edge, Node
 
 from ...json_schema.nodes.notation import Notation
 from ...json_schema.nodes.syntax import JSON, Syntax, reversed_string
 from ...json_schema.reading.document import escaped
+from ...json_schema.solving.object_layout import ObjectLayout
 from ...json_schema.solving.shortest import live_layouts
 from ...json_schema.values.seen import NOTHING, Seen
 from ...json_schema.values.shapes import Schema, Values, Word
 from ...parts import Part
 from ..markup import Ways
-from .notation import Style, Styled, Written, check_strings, ending_of, string_languages, without, writable
+from .notation import (
+    BareKeys,
+    Style,
+    Styled,
+    Written,
+    check_strings,
+    ending_of,
+    string_languages,
+    without,
+    writable,
+)
 
 PYTHON_WORDS = {"true": ["True"], "false": ["False"], "null": ["None"]}
 _JSON_WORDS = {spellings[0]: word for word, spellings in PYTHON_WORDS.items()}
@@ -66,9 +77,6 @@ class _PythonSyntax(Syntax):
             "|".join([_JSON_STRING.pattern, *strings]), "|".join(map(reversed_string, "'\"")), "['\"]"
         )
 
-    def as_json(self, text: str) -> str:
-        return self.pieces.sub(lambda found: self._piece_as_json(found[0]), text)
-
     def _piece_as_json(self, piece: str) -> str:
         if piece[0] not in "'\"" or _JSON_STRING.fullmatch(piece):
             return _JSON_WORDS.get(piece, piece)
@@ -91,9 +99,6 @@ class _GemmaSyntax(Syntax):
         self.closer, forwards, backwards = quote, re.escape(quote), re.escape(quote[::-1])
         key = r"(?:[^:,{}\[\]<\t\r\n ][^:,{}\[\]<\t\r\n]*+)?:"
         super().__init__(f"{forwards}.*?{forwards}|{key}", f"{backwards}.*?{backwards}", backwards)
-
-    def as_json(self, text: str) -> str:
-        return self.pieces.sub(lambda found: self._piece_as_json(found[0]), text)
 
     def _piece_as_json(self, piece: str) -> str:
         if piece.startswith(self.closer):
@@ -142,7 +147,7 @@ def _without_words(values: Values) -> Values:
 
 
 class Python(Literals):
-    syntax, spellings, writes_every_key = PYTHON, PYTHON_WORDS, True
+    syntax, spellings = PYTHON, PYTHON_WORDS
 
     def string_edges(self, language: Language, then: Node) -> list[Edge]:
         return [(spell(literal(kind.quote)), Ways([(spell(language, kind), then)])) for kind in _QUOTES]
@@ -153,23 +158,11 @@ class Python(Literals):
     def words(self, key: str) -> Sequence[bytes]:
         return [kind.quote.encode() + kind.written(key) for kind in _QUOTES]
 
-    def after_word(self, then: Node) -> Node:
-        return then
-
-    def after_key(self, rule: Node) -> Node:
-        return self.behind(self.key_close, rule)
-
-    def shortest_value(self, schema: Schema) -> Node:
-        return self.rule(schema)
-
-    def other_keys(self, keys: Language, unused: Exclusion, then: Node) -> list[Edge]:
+    def other_keys(self, keys: Language, unused: Exclusion, waiting: Iterable[str], then: Node) -> list[Edge]:
         return [] if is_empty(left := without(keys, unused)) else self.string_edges(left, then)
 
-    def last_key(self, recent: Recent) -> str:
-        return Notation.last_key(self, recent)
 
-
-class Gemma(Literals):
+class Gemma(BareKeys, Literals):
     # Its template writes None, and llama.cpp's parser wants null.
     spellings: ClassVar = {"true": ["true"], "false": ["false"], "null": ["null", "None"]}
     keys = union([EPSILON, _bare_keys(":,{}[]<")])
@@ -187,14 +180,13 @@ class Gemma(Literals):
     def written_string(self, text: str) -> Written:
         return [self.style.quote, writable(text, self._raw, "string").encode(), self.style.quote]
 
-    def check(self, schemas: Sequence[Schema], top: Sequence[Schema]) -> None:
-        for values in filter(None, (schema.values for schema in schemas)):
-            check_strings(values, self._raw)
-            for layout in live_layouts(self.context, values)[1]:
-                self.check_keys(layout)
+    def check(self, layouts: Sequence[ObjectLayout], reachable: Sequence[Schema]) -> None:
+        check_strings(reachable, self._raw)
+        for values in filter(None, (schema.values for schema in reachable)):
+            super().check(live_layouts(self.context, values)[1], ())
 
 
-class Keywords(Styled):
+class Keywords(BareKeys):
     """Python's `a=1, b=2`. A declared name need not be an identifier, since templates write it as it is."""
 
     open, key_close, close = "", "=", ""
@@ -206,8 +198,8 @@ class Keywords(Styled):
         super().__init__(json, style)
         self._python = Python(json, style)
 
-    def other_keys(self, keys: Language, unused: Exclusion, then: Node) -> list[Edge]:
-        return super().other_keys(intersect([keys, _IDENTIFIERS]), unused, then)
+    def other_keys(self, keys: Language, unused: Exclusion, waiting: Iterable[str], then: Node) -> list[Edge]:
+        return super().other_keys(intersect([keys, _IDENTIFIERS]), unused, waiting, then)
 
     def _member(self, schema: Schema) -> Node:
         rule = self._python.rule(schema)

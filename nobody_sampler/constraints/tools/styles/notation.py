@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
-from typing import Literal, NamedTuple
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
 
 from nobody_sampler.errors import UnsupportedError
 from nobody_sampler.masking.automata import Exclusion, Lexeme, OneOf, prefix_free_layers, spell
@@ -31,10 +31,10 @@ from nobody_sampler.work import spend
 from ...json_schema.nodes.notation import Notation
 from ...json_schema.nodes.object_nodes import ObjectNodes, cost_of
 from ...json_schema.nodes.syntax import JSON, look_back
-from ...json_schema.nodes.unique_nodes import UNKNOWN, unsure
+from ...json_schema.nodes.unique_nodes import UNKNOWN
 from ...json_schema.solving.object_layout import ObjectLayout
 from ...json_schema.spelling.literals import listed_strings
-from ...json_schema.spelling.punctuation import Marks
+from ...json_schema.spelling.punctuation import Punctuation
 from ...json_schema.values.examples import Example
 from ...json_schema.values.shapes import Schema, Values
 from ...parts import Part
@@ -42,7 +42,6 @@ from ..format import ValueSpelling
 from ..markup import Ways, fixed, markers_in
 
 GAP = "\0"  # in a style's texts, a place where whitespace may stand
-COMMA = f",{GAP}"
 Written = list[str | bytes]  # markup, and the data between it
 
 
@@ -71,37 +70,32 @@ class Style(NamedTuple):
     most_blanks: int | None = 0
 
 
+_punctuation = lru_cache(maxsize=16)(Punctuation)
+
+
 class Styled(Notation):
     """A notation whose objects are `open key_open KEY key_close VALUE separator ... close`.
 
     Attributes:
         empty: what may stand between `open` and `close` in place of members.
-        keys: those that can be written.
-        key_backwards: in a reversed text that starts with `key_close`, its group 1 finds the key.
     """
 
-    open, separator, key_open, key_close, close, empty = f"{{{GAP}", COMMA, "", f":{GAP}", f"{GAP}}}", ""
-    keys: Language
-    key_backwards: re.Pattern[str]
-    writes_every_key = False
+    open, separator, key_open, key_close, close, empty = f"{{{GAP}", f",{GAP}", "", f":{GAP}", f"{GAP}}}", ""
 
     def __init__(self, json: Notation, style: Style) -> None:
-        self.context, self.json, self.style = json.context, json, style
-        over, next_key = self.edges_over, self.separator + self.key_open
-        empties = dict.fromkeys(self.open.rstrip(GAP) + inside + self.close for inside in ("", self.empty))
+        super().__init__(json.context)
+        self.json, self.style = json, style
+        self._blanks = repeat(chars(CharSet.of(style.blanks)), 0, style.most_blanks)
+        self.marks = _punctuation(self._blanks, self._blanks)
         self.closer = ending_of([self.close])
-        self.marks = Marks(
-            first_key=partial(over, self.open + self.key_open),
-            next_key=partial(over, next_key),
-            open_array=partial(over, f"[{GAP}"),
-            comma=partial(over, COMMA),
-            empty_object=[edge for markup in empties for edge in over(markup, END)],
-            object_end=over(self.close, END),
-            empty_array=over(f"[{GAP}]", END),
-            array_end=over(f"{GAP}]", END),
-            next_key_size=len(next_key.replace(GAP, "").encode()),
-            object_end_size=len(self.close.replace(GAP, "").encode()),
-        )
+        self.before_key = int(cost_of(ending_of([self.separator + self.key_open])))
+
+    def object_edges(self, is_start: bool, key: Node | None, closes: bool) -> Sequence[Edge]:
+        lead = (self.open if is_start else self.separator) + self.key_open
+        edges = [] if key is None else self.edges_over(lead, key)
+        for inside in dict.fromkeys(["", self.empty * is_start] if closes else []):
+            edges += self.edges_over(self.open.rstrip(GAP) * is_start + inside + self.close, END)
+        return edges
 
     def edges_over(self, markup: str, then: Node) -> list[Edge]:
         """The edges that read some markup, which may be empty. Without tags it is one lexeme."""
@@ -111,8 +105,7 @@ class Styled(Notation):
             if at < 0:
                 return [(fixed(markup), then)]
             return self.edges_over(markup[: at or 1], self.behind(markup[at or 1 :], then))
-        blanks = repeat(chars(CharSet.of(self.style.blanks)), 0, self.style.most_blanks)
-        language = concat([part for text in texts for part in (blanks, literal(text))][1:])
+        language = concat([part for text in texts for part in (self._blanks, literal(text))][1:])
         edges: list[Edge] = [] if language is EPSILON else [(spell(language), then)]
         return [*edges, (None, then)] if language.nullable else edges
 
@@ -127,39 +120,11 @@ class Styled(Notation):
         edges: list[Edge] = [(spell(language), Ways(closing))] if live_steps(language) else []
         return edges + closing * language.nullable
 
-    def words(self, key: str) -> Sequence[bytes]:
-        return [writable(key, self.keys, "key").encode()]
-
-    def named_keys(self, words: Sequence[bytes], labels: Mapping[bytes, int], node: Node) -> Sequence[Edge]:
-        """Nothing ends these words, so `n` and `name` are read by two lexemes, and the empty key by none."""
-        layers = prefix_free_layers(words)
-        return [
-            (OneOf(layer, labels), node) if layer[0] else (None, node.labelled(labels[b""]))
-            for layer in layers
-        ]
-
-    def after_word(self, then: Node) -> Node:
-        return self.behind(self.key_close, then)
-
-    def other_keys(self, keys: Language, unused: Exclusion, then: Node) -> list[Edge]:
-        return self.raw_edges(intersect([without(keys, unused), self.keys]), self.key_close, then)
-
-    def last_key(self, recent: Recent) -> str:
-        return look_back(
-            recent, lambda text: (found := self.key_backwards.match(text[::-1])) and found[1][::-1]
-        )
-
-    def after_key(self, rule: Node) -> Node:
-        return rule
-
     def lead(self, key: str) -> Ending:
         return ending_of(self._written_key(key, self.separator))
 
     def _written_key(self, key: str, after: str) -> Written:
         return [after + self.key_open, min(self.words(key), key=len), self.key_close]
-
-    def shortest_value(self, schema: Schema) -> Node:
-        return self.member(schema)
 
     def spelled(self, example: Example) -> Node:
         return self.context.intern(_Spelled, self, example.text(final=True).decode())
@@ -168,35 +133,66 @@ class Styled(Notation):
         """An example in this notation. Here that is an object or the rest of one, member by member."""
         is_whole = json_text.startswith("{")
         text = json_text if is_whole else "{" + json_text.removeprefix(",")
-        inner = JSON.part(text, 0, len(text)).inner
         parts: Written = [self.open] * is_whole
-        for key, value in zip(inner[::2], inner[1::2], strict=True):
-            after = self.separator * (key is not inner[0] or not is_whole)
-            parts += self._written_key(key.read(text[key.start : key.end]), after)
+        for index, (key, value) in enumerate(pairs_in(JSON.part(text, 0, len(text)))):
+            parts += self._written_key(read(key, text), self.separator * (index > 0 or not is_whole))
             parts += self.written_value(text[value.start : value.end])
         return [*parts, self.close]
 
     def written_value(self, json_text: str) -> Written:
         return self.written(json_text)
 
-    def doubtful(self, first_bytes: bytes) -> list[Edge]:
-        return list(unsure(first_bytes + self.style.blanks.encode()).edges())
-
     def unsure_item(self, may_be_string: bool) -> Node:
         return UNKNOWN
+
+
+class BareKeys(Styled):
+    """A notation whose keys have no quotes and no escapes. Each style writes its arguments in one.
+
+    Attributes:
+        keys: those that can be written.
+        key_backwards: in a reversed text that starts with `key_close`, its group 1 finds the key.
+    """
+
+    keys: Language
+    key_backwards: re.Pattern[str]
+    writes_every_key = False
+
+    def words(self, key: str) -> Sequence[bytes]:
+        return [writable(key, self.keys, "key").encode()]
+
+    def named_keys(self, words: Sequence[bytes], labels: Mapping[bytes, int], node: Node) -> Sequence[Edge]:
+        """Nothing ends these words, so `n` and `name` are read by two lexemes, and the empty key by none."""
+        return [
+            (OneOf(layer, labels), node) if layer[0] else (None, node.labelled(labels[b""]))
+            for layer in prefix_free_layers(words)
+        ]
+
+    def after_word(self, then: Node) -> Node:
+        return self.behind(self.key_close, then)
+
+    def other_keys(self, keys: Language, unused: Exclusion, waiting: Iterable[str], then: Node) -> list[Edge]:
+        return self.raw_edges(intersect([without(keys, unused), self.keys]), self.key_close, then)
+
+    def last_key(self, recent: Recent) -> str:
+        return look_back(recent, lambda text: (key := self.key_backwards.match(text[::-1])) and key[1][::-1])
+
+    def after_key(self, rule: Node) -> Node:
+        return rule
+
+    def shortest_value(self, schema: Schema) -> Node:
+        return self.member(schema)
+
+    def check(self, layouts: Sequence[ObjectLayout], reachable: Sequence[Schema]) -> None:
+        """Refuse the arguments if a named key cannot be written, or their shortest text cannot."""
+        for layout in layouts:
+            self.context.intern(ObjectNodes, self, layout)
+            if example := layout.ending(layout.start, b"{"):
+                self.spelled(example)
 
     def part(self, text: str, start: int, end: int) -> Part:
         """The tree of the arguments in `text[start:end]`."""
         return self.syntax.part(text, start, end)
-
-    def check_keys(self, layout: ObjectLayout) -> None:
-        """Refuse an object with a named key that cannot be written, or whose shortest text cannot."""
-        self.context.intern(ObjectNodes, self, layout)
-        if example := layout.ending(layout.start, b"{"):
-            self.spelled(example)
-
-    def check(self, schemas: Sequence[Schema], top: Sequence[Schema]) -> None:
-        """Refuse what cannot be written, among all the schemas or among those of the arguments themselves."""
 
 
 class _Spelled(Node):
@@ -222,6 +218,14 @@ def past_markup(node: Node) -> Iterable[Node]:
         return (node,)
     edges = node.edges()
     return [found for symbol, then in edges if not isinstance(symbol, Node) for found in past_markup(then)]
+
+
+def pairs_in(whole: Part) -> Iterable[tuple[Part, Part]]:
+    return zip(whole.inner[::2], whole.inner[1::2], strict=True)
+
+
+def read(part: Part, text: str) -> Any:
+    return part.read(text[part.start : part.end])
 
 
 def without(keys: Language, unused: Exclusion) -> Language:
@@ -250,6 +254,7 @@ def string_languages(values: Values) -> list[Language]:
     return [each for each in (union(map(literal, listed)), *shapes) if not is_empty(each)]
 
 
-def check_strings(values: Values, raw: Language) -> None:
-    for text in (*listed_strings(values), *map(shortest, string_languages(values))):
-        writable(text, raw, "string")
+def check_strings(schemas: Iterable[Schema], raw: Language) -> None:
+    for values in filter(None, (schema.values for schema in schemas)):
+        for text in (*listed_strings(values), *map(shortest, string_languages(values))):
+            writable(text, raw, "string")

@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -30,11 +29,12 @@ from nobody_sampler.masking.parsing import END, Edge, Node
 from ...json_schema.nodes.notation import Notation
 from ...json_schema.nodes.syntax import kind_of
 from ...json_schema.reading.document import escaped
+from ...json_schema.solving.object_layout import ObjectLayout
 from ...json_schema.values.shapes import Schema, Values, Word
 from ...parts import Part
 from ..markup import SLOT, Ways, common_start, first_tag
 from .literals import PYTHON, PYTHON_WORDS, Python
-from .notation import GAP, Style, Styled, Written, check_strings, ending_of, string_languages, writable
+from .notation import GAP, BareKeys, Style, Written, check_strings, ending_of, string_languages, writable
 
 _TYPE = "{type}"
 _PYTHON_WORD = re.compile("True|False|None")
@@ -48,7 +48,7 @@ class Argument(NamedTuple):
     end: int
 
 
-class Tagged(Styled):
+class Tagged(BareKeys):
     def __init__(self, json: Notation, style: Style) -> None:
         self.open, self.separator, self.empty, self.close = (
             "",
@@ -76,7 +76,7 @@ class Tagged(Styled):
         assert values is not None
         edges = [edge for language in string_languages(values) for edge in self._string_edges(language)]
         closing = self.behind(self._other_close, END)
-        for name, part in _by_type(values).items() if _TYPE in self._other_open else [("", _others(values))]:
+        for name, part in _by_type(values).items():
             if part and self.context.solver.example(others := Schema(part)) is not None:
                 ways: list[Edge] = [(self._others.rule(others), closing)]
                 words = [PYTHON_WORDS[each.value][0] for each in part.literals if isinstance(each, Word)]
@@ -157,16 +157,9 @@ class Tagged(Styled):
     def is_end(self, text: str, start: int, end: int) -> bool:
         return self._patterns[-1].fullmatch(text, start, end) is not None
 
-    def check(self, schemas: Sequence[Schema], top: Sequence[Schema]) -> None:
-        for schema in top:
-            assert schema.values is not None
-            check_strings(schema.values, self._raw)
-
-
-def _others(values: Values) -> Values:
-    return replace(
-        values, strings=(), literals=frozenset(v for v in values.literals if not isinstance(v, str))
-    )
+    def check(self, layouts: Sequence[ObjectLayout], reachable: Sequence[Schema]) -> None:
+        super().check(layouts, reachable)
+        check_strings((schema for layout in layouts for schema in layout.member_schemas()), self._raw)
 
 
 def _by_type(values: Values) -> dict[str, Values]:
