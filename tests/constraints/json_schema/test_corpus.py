@@ -9,7 +9,7 @@ pytestmark = pytest.mark.corpus
 
 BASELINES = {
     "maskbench-any-order": 3758,
-    "maskbench-defaults": 3645,
+    "maskbench-defaults": 3715,
     "suite-2020-12": 1112,
     "suite-draft-4": 561,
 }
