@@ -74,7 +74,7 @@ class Notation:
         return fork(*self.scalar_edges(values))
 
     def scalar_edges(self, values: Values, barred: Seen = NOTHING) -> list[Edge]:
-        """How those of some values can begin that are neither arrays nor objects."""
+        """The first edges of the scalars among some values."""
         scalars = self.context.scalars(values, barred)
         edges: list[Edge] = [(lexeme, END) for lexeme in scalars.bare_lexemes()]
         if bodies := scalars.quoted_lexemes():
@@ -82,7 +82,7 @@ class Notation:
         return edges
 
     def edges(self, values: Values, barred: Seen) -> list[Edge]:
-        """How one of some values can begin."""
+        """The first edges of some values."""
         edges = self.scalar_edges(values, barred)
         if barred:
             starts = [(layout, start) for layout, start, _ in other_containers(self.context, values, barred)]

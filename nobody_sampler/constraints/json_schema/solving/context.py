@@ -60,7 +60,7 @@ class Context:
         return self.intern(Seen, seen, value)
 
     def scalars(self, values: Values, barred: Seen) -> Scalars:
-        """Those of some values that are neither arrays nor objects, nor `barred`."""
+        """The scalars among some values, without those that are `barred`."""
         if not (barred or values.literals):
             return Scalars.of(values, self.options.max_digits)
         whole = self.intern(Scalars.of, values, self.options.max_digits)

@@ -57,7 +57,7 @@ def _examples(context: Context, values: Values) -> Iterator[Example | None]:
 
 
 def _scalar_example(quote: bytes, lexeme: Lexeme) -> Example:
-    """The same one for all schemas, if the lexeme is."""
+    """The example for a lexeme's shortest text. All schemas share it, if they share the lexeme."""
     fields = (quote, lexeme), len(quote) + least_bytes(lexeme)
     return intern(Example, *fields) if lexeme.shared else Example(*fields)
 

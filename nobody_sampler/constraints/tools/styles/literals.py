@@ -11,7 +11,6 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import ClassVar
 
 from nobody_sampler.masking.automata import Exclusion, InDoubleQuotes, InSingleQuotes, spell
@@ -89,7 +88,6 @@ class _PythonSyntax(Syntax):
 PYTHON = _PythonSyntax()
 
 
-@cache
 class _GemmaSyntax(Syntax):
     """A key is one piece with its colon."""
 

@@ -49,13 +49,10 @@ class Argument(NamedTuple):
 
 
 class Tagged(BareKeys):
+    open = ""
+
     def __init__(self, json: Notation, style: Style) -> None:
-        self.open, self.separator, self.empty, self.close = (
-            "",
-            style.separator,
-            style.no_arguments,
-            style.last,
-        )
+        self.separator, self.empty, self.close = style.separator, style.no_arguments, style.last
         self.key_open, _, before_string, _, self._string_close = SLOT.split(style.argument)
         _, _, before_other, _, self._other_close = SLOT.split(style.other_argument or style.argument)
         self.key_close = common_start(before_string, before_other).partition(GAP)[0] or before_string[0]
