@@ -5,8 +5,10 @@ from random import Random
 import pytest
 
 from benchmarks.oracle import validator_for
+from benchmarks.walks import straddling_vocabulary, walk
 from nobody_sampler import ConstraintError, JsonSchema, ToolCalls, ToolFormat, UnsupportedError
-from nobody_sampler.constraints.tools.styles import arguments_in
+from nobody_sampler.constraints.structural_tags.arguments import _STYLES
+from nobody_sampler.constraints.tools.styles import StyledArguments, arguments_in
 from nobody_sampler.limits import DEFAULT_LIMITS
 
 from ..json_schema.random_schemas import PATTERNS, random_schema, random_value
@@ -14,6 +16,7 @@ from .models import at_random, encoded, vocabulary_for, wanting
 from .writers import ONE_OF_EACH_STYLE, WRITERS, pairs, read_by_python, same, written
 
 ROUNDS = 12
+STRADDLING = straddling_vocabulary()
 EVERYTHING = {
     "text": " a 'b' \"c\" \\ <b> & é 🌵\n\tz ",
     "digits": "12",
@@ -232,3 +235,28 @@ def test_a_tagged_number_that_would_lose_its_text_stays_a_string(family):
     for number in (7, -3, 1.1, 2.0, 2.5e-07, 12345678901234567890):
         assert same(read(["string", "number"], str(number)), number)
     assert same(read("number", "1.10"), 1.1)
+
+
+LOOSE_STYLES = {name: style._replace(blanks=" \t\r\n", most_blanks=2) for name, style in _STYLES.items()}
+
+
+def check_walks(name, seed, thorough):
+    """Every text that the masks allow is read back as a valid value. Returns how many there were."""
+    random = Random(seed)
+    schema = random_tool(random)
+    order = random.choice(["required", "schema", "any"])
+    try:
+        arguments = StyledArguments(schema, LOOSE_STYLES[name], key_order=order)
+    except ConstraintError:
+        return 0
+    compiled, validator = arguments.compile(STRADDLING), validator_for(schema)
+    texts = [text.decode() for text in walk(compiled, random, 40, thorough)]
+    for text in texts:
+        assert arguments.matches(text), (schema, text)
+        assert validator.is_valid(arguments.parse(text)), (schema, text)
+    return len(texts)
+
+
+@pytest.mark.parametrize("name", LOOSE_STYLES)
+def test_styles_with_whitespace_in_their_markup_are_read_back(name):
+    assert sum(check_walks(name, f"{name} {seed}", thorough=seed == 0) for seed in range(8)) > 8
