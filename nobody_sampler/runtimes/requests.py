@@ -87,6 +87,9 @@ def read_request(
     fields = {key: value for key, value in body.items() if value is not None and key not in _OUR_KEYS}
     others = {*_FRONT_ENDS.keys, *_FRONT_ENDS.text_bans} - {*OPENAI.keys, *OPENAI.text_bans}
     program = OPENAI if others.isdisjoint(fields) else _FRONT_ENDS
+    # An import drops stop strings beside tools, so they are read apart.
+    stopping = {key: fields.pop(key) for key in ("stop", "stop_sequence") if key in fields}
+    stops = read_settings(stopping, program, limits).config.stop_strings
     given, notes, _ = read_settings(fields, program, limits, tool_format)
     settings = {program.setting(key) for key in fields.keys() & program.keys if fields[key] not in ("", [])}
 
@@ -94,15 +97,12 @@ def read_request(
     answer = given.constraint if tools is None else tools.answer
     if named and answer is not None and base.constraint is not None:
         raise ConfigError("The request and its preset each hold a constraint.", remedy="Keep one of them.")
-    if "stop" in settings and (given.constraint or base.constraint):
-        cause = "A stop string could cut off a constrained text or a tool call."
-        raise ConfigError(cause, place="stop", remedy="Leave it out.")
     lengths = (given.max_tokens, base.max_tokens if named or not given.max_tokens else None)
     changes = {
         "constraint": answer or base.constraint,
         "seed": base.seed if given.seed is None else given.seed,
         "max_tokens": min(filter(None, lengths), default=None),
-        "stop_strings": () if given.constraint and not named else (*base.stop_strings, *given.stop_strings),
+        "stop_strings": stops if answer and not named else (*base.stop_strings, *stops),
         "stop_token_ids": (*base.stop_token_ids, *given.stop_token_ids),
     }
     if leave := body.get("may_shorten"):

@@ -44,13 +44,13 @@ def get(url):
         return response.read().decode()
 
 
-def check_the_manual(heading, url, arguments=""):
+def check_the_manual(heading, url, arguments="", name="smollm2"):
     """Run those examples under a heading of docs/serving.md that show their output, against this server."""
     section = (ROOT / "docs/serving.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
     examples, names = re.findall(r"```py\n([^`]*)```\s*```text\n([^`]*)```", section), {}
     assert examples
     for source, shown in examples:
-        source = re.sub(r"http://127\.0\.0\.1:\d+", url, source).replace(SMOLLM2, "smollm2")
+        source = re.sub(r"http://127\.0\.0\.1:\d+", url, source).replace(SMOLLM2, name)
         source = source.replace(".create(", f".create({arguments}")
         with redirect_stdout(io.StringIO()) as printed:
             exec(source, names)

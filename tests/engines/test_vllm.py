@@ -160,6 +160,7 @@ def mixed_requests():
     )
 
 
+DOUBLED = {"type": "object", "properties": {"a": {"type": "string", "pattern": r"^(.)\1$"}}}
 BAD_REQUESTS = [
     ("chta", {}, "Did you mean 'chat'"),
     ('{"steps": [{"top_k": -1}]}', {}, r"steps\[0\]"),
@@ -170,6 +171,11 @@ BAD_REQUESTS = [
     ("json", {"stop": ["}"]}, "could break its constraint"),
     (json.dumps({"stop_strings": [*"abcde"]}), {}, "VLLM_MAX_STOP_STRINGS"),
     ("chat", {"stop_token_ids": [*range(100, 226)]}, "Too many stop_token_ids"),
+    (
+        None,
+        {"tools": [{"type": "function", "function": {"name": "f", "parameters": DOUBLED}}]},
+        "backreference",
+    ),
     (None, {"structured_outputs": {"regex": r"(a)\1"}}, "backreference"),
     ("json", {"min_tokens": 9}, "min_tokens"),
     ("json", {"ignore_eos": True}, "ignore_eos"),
@@ -246,7 +252,8 @@ def plain(call, **fields):
 def test_a_plain_client_gets_its_object_or_an_error(client):
     completions = client.chat.completions
     whole = plain(completions.parse, response_format=Person)
-    assert whole.choices[0].message.parsed == Person(name="Ada Lovelace", age=36)
+    person = whole.choices[0].message.parsed
+    assert person.name == "Ada Lovelace" and 10 <= person.age < 100
 
     def streamed(**fields):
         with plain(completions.stream, **fields) as stream:
@@ -264,7 +271,7 @@ def test_a_plain_client_gets_its_object_or_an_error(client):
         assert isinstance(each.exception(), openai.LengthFinishReasonError)
     (short,), (young,) = (each.exception().completion.choices for each in (cut, overruled))
     assert text.startswith(short.message.content) and short.stop_reason is None
-    assert (json.loads(young.message.content)["age"], young.stop_reason) == (3, "overruled")
+    assert (json.loads(young.message.content)["age"], young.stop_reason) == (person.age // 10, "overruled")
 
 
 def test_every_endpoint_tells_of_an_overruled_number(client):

@@ -63,7 +63,7 @@ def test_a_seed_that_nobody_sets_is_fresh(fields, seed):
         ({"preset": {"steps": [{"top_k": 1}] * 33}}, "at most 32 steps"),
         ({"no_repeat_ngram_size": 257}, "n-grams"),
         ({"preset": "presets/chat.yaml"}, "extends"),
-        ({"preset": "json", "stop": "}"}, "could cut off"),
+        ({"preset": "json", "stop": "}"}, "would cut a constrained text off"),
     ],
 )
 def test_refusals(fields, message):
