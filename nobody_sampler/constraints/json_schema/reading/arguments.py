@@ -7,14 +7,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nobody_sampler.errors import ConstraintError
 
 from .dialects import meant_by
-
-if TYPE_CHECKING:
-    from .document import Site
 
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 SPEAKS_OF_OTHER_KEYS = frozenset({"additionalProperties", "unevaluatedProperties"})
@@ -32,9 +29,12 @@ def as_object(root: Any) -> Any:
     return {key: value for key, value in root.items() if key != "nullable"} | {"type": "object"}
 
 
-def closed(root: Site) -> dict[str, Any]:
-    """The keywords of the root, with every key forbidden that is named nowhere, unless it says otherwise."""
-    parts, contents = [site.contents for site in _about_the_same_value(root)], dict(root.contents)
+def closed(parts: list[dict[str, Any]]) -> dict[str, Any]:
+    """The keywords of the root, with every key forbidden that is named nowhere, unless it says otherwise.
+
+    `parts` are the root, and then the other schemas that describe the same object.
+    """
+    contents = dict(parts[0])
     if "$ref" in contents and isinstance(
         contents.get("allOf", []), list
     ):  # old drafts read nothing beside it
@@ -57,26 +57,3 @@ def _keys_named(part: dict[str, Any], keyword: str) -> Iterator[str]:
             if isinstance(dependent, dict):
                 lists += [each for each in dependent.values() if isinstance(each, list)]
     return (key for keys in lists if isinstance(keys, dict | list) for key in keys if isinstance(key, str))
-
-
-def _about_the_same_value(root: Site) -> list[Site]:
-    """The root, its branches and the targets of its references, at any depth."""
-    sites, seen = [root], {id(root)}
-    for site in sites:
-        below = [site.referred(keyword) for keyword in REFERENCES if keyword in site.contents]
-        below += [site.child(keyword) for keyword in ("if", "then", "else") if keyword in site.contents]
-        for keyword in ("allOf", "anyOf", "oneOf", "dependentSchemas", "dependencies"):
-            inner = site.contents.get(keyword)
-            entries = (
-                inner.items()
-                if isinstance(inner, dict)
-                else enumerate(inner)
-                if isinstance(inner, list)
-                else ()
-            )
-            below += [site.child(keyword, key) for key, each in entries if isinstance(each, dict)]
-        for found in map(site.document.sites.get, below):
-            if found is not None and id(found) not in seen:
-                seen.add(id(found))
-                sites.append(found)
-    return sites

@@ -17,7 +17,7 @@ from nobody_sampler.work import spend
 
 from ..values.formula import Deferred
 from ..values.shapes import ANY_VALUE, NO_VALUE, Schema
-from .arguments import as_object, closed
+from .arguments import REFERENCES, as_object, closed
 from .dialects import Dialect, number_in, respelled
 
 ANY_DRAFT = 0  # no "$schema": 2020-12, still reading the older spellings
@@ -160,7 +160,7 @@ class Document:
         resolver = self._root_resolver(draft) if 'ef"' in text else None  # "$ref", "$dynamicRef"...
         self.root = self.schema(root, draft, resolver, enter=False)
         if dialect == "tool" and (site := self.sites.get(self.root)):
-            site.contents = closed(site)
+            site.contents = closed([each.contents for each in _about_the_same_value(site)])
 
     def _root_resolver(self, draft: int) -> Any:
         resource = _SPECIFICATIONS[draft].create_resource(self._root)
@@ -230,6 +230,29 @@ class Document:
 
     def pointer_to(self, contents: Any) -> str:
         return self._pointers.get(id(contents), "#")  # the items of "list[int]" stand nowhere
+
+
+def _about_the_same_value(root: Site) -> list[Site]:
+    """The root, its branches and the targets of its references, at any depth."""
+    sites, seen = [root], {id(root)}
+    for site in sites:
+        below = [site.referred(keyword) for keyword in REFERENCES if keyword in site.contents]
+        below += [site.child(keyword) for keyword in ("if", "then", "else") if keyword in site.contents]
+        for keyword in ("allOf", "anyOf", "oneOf", "dependentSchemas", "dependencies"):
+            inner = site.contents.get(keyword)
+            entries = (
+                inner.items()
+                if isinstance(inner, dict)
+                else enumerate(inner)
+                if isinstance(inner, list)
+                else ()
+            )
+            below += [site.child(keyword, key) for key, each in entries if isinstance(each, dict)]
+        for found in map(site.document.sites.get, below):
+            if found is not None and id(found) not in seen:
+                seen.add(id(found))
+                sites.append(found)
+    return sites
 
 
 def _static_anchor(site: Site, address: str, name: str) -> Any:
