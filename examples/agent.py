@@ -30,15 +30,15 @@ TOOLS = {tool.__name__: tool for tool in (get_weather, get_time)}
 
 
 def run(call):
-    """The message that answers a call. One that the token budget touched is not the model's own."""
-    result = {"error": "The call was cut short."} if call.altered else TOOLS[call.name](**call.arguments)
+    """The message that answers a call."""
+    result = TOOLS[call.name](**call.parsed())
     print(f"{call.name}({call.arguments}) -> {result}")
     return {"role": "tool", "tool_call_id": call.id, "content": json.dumps(result)}
 
 
 def main(prompt=QUESTION):
     print(f"Asking {MODEL} (700 MB to download, once):\n{prompt}", file=sys.stderr)
-    chat = Chat.from_path(MODEL, sampler=build_sampler().max_tokens(200).greedy(), dtype="float32")
+    chat = Chat.from_path(MODEL, sampler=build_sampler().max_tokens(200).greedy())
     for turn in range(1, MOST_TURNS + 1):
         reply = chat.ask(prompt, tools=TOOLS.values(), tool_choice="auto" if turn < MOST_TURNS else "none")
         for piece in reply:

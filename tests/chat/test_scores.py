@@ -147,7 +147,8 @@ def test_partials_stream_and_a_stopped_reply_has_no_last_number():
     reply = scripted('{"name": "Al", "age": 34}', JsonSchema(PERSON))
     partials = reply.partials()
     assert [next(partials) for _ in range(4)] == [{}, {"name": ""}, {"name": "A"}, {"name": "Al"}]
-    next(piece for piece in reply if piece == "3")
+    while reply._run.now.text != b"3":
+        reply.advance()
     reply.stop()
     assert list(partials) == []
     with pytest.raises(ConfigError, match="not under a JSON schema"):
