@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -50,13 +50,14 @@ HOLD_DIRECTLY = {
 }
 
 
-def subschemas(contents: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def subschemas(contents: dict[str, Any]) -> list[dict[str, Any]]:
+    parts: list[Any] = []
     for keyword, value in contents.items():
         if keyword in HOLD_BY_NAME and isinstance(value, dict):
-            yield from (part for part in value.values() if isinstance(part, dict))
+            parts += value.values()
         elif keyword in HOLD_DIRECTLY:
-            parts = value if isinstance(value, list) else [value]
-            yield from (part for part in parts if isinstance(part, dict))
+            parts += value if isinstance(value, list) else [value]
+    return [part for part in parts if isinstance(part, dict)]
 
 
 def _own_id(contents: Any, draft: int) -> str | None:

@@ -13,7 +13,7 @@ from collections.abc import Set
 from typing import Any
 
 from .dialects import BOUNDS, TYPES, meant_by
-from .document import subschemas
+from .document import HOLD_BY_NAME, HOLD_DIRECTLY, subschemas
 from .keywords import ASSERTIONS, ENVELOPE_KEY
 
 Json = dict[str, Any]
@@ -21,7 +21,9 @@ Json = dict[str, Any]
 _KNOWN = ASSERTIONS | {
     *("title", "description", "default", "example", "examples", "deprecated", "readOnly", "writeOnly"),
     *("id", "definitions", "contentEncoding", "contentMediaType", "contentSchema", "nullable"),
+    *("$schema", "$id", "$defs"),
 }
+_OF_A_LEAF = _KNOWN - HOLD_BY_NAME - HOLD_DIRECTLY  # most schemas have only these, and need no second look
 _KINDS: dict[str, Any] = {
     **dict.fromkeys(BOUNDS, int | float),
     **dict.fromkeys(["pattern", "format", "$ref"], str),
@@ -35,6 +37,7 @@ _BY_SORTED_LETTERS = {"".join(sorted(letters)): keyword for letters, keyword in 
 _BY_ALL_BUT_ONE = {
     word[:at] + word[at + 1 :]: keyword for word, keyword in _BY_LETTERS.items() for at in range(len(word))
 }
+_REFERENCE = re.compile(r'ef":"([^"]*)"')
 _OF_ANY_OBJECT = {"type", "required", "additionalProperties"}
 _SCALARS = ("string", "number", "integer", "boolean")
 _OBJECT = ("object", "dict")
@@ -48,11 +51,12 @@ def mended(text: str) -> Json | None:
     root = json.loads(text)
     if not isinstance(root, dict):
         return None
-    known = _KNOWN | {step for path in re.findall(r'ef":"([^"]*)"', text) for step in path.split("/")}
+    paths = _REFERENCE.findall(text)
+    known = _KNOWN.union("/".join(paths).split("/")) if paths else _KNOWN
     is_changed, pending = False, [root]
     for schema in pending:
         meant = schema
-        if not schema.keys() <= known and _unknown(schema, known):
+        if not known.issuperset(schema) and _unknown(schema, known):
             # A document that names its draft may well have a vocabulary of its own further down.
             may_hold_values = schema is root or "$schema" not in root or schema.get("type") == "object"
             meant = _as_meant(schema, known, schema is root) if may_hold_values else _respelled(schema, known)
@@ -60,7 +64,7 @@ def mended(text: str) -> Json | None:
             schema.clear()
             schema |= meant
             is_changed = True
-        pending += subschemas(schema)
+        pending += [each for each in subschemas(schema) if not _OF_A_LEAF.issuperset(each)]
     return root if is_changed else None
 
 

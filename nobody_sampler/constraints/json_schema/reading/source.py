@@ -13,7 +13,9 @@ from nobody_sampler.pasted import json_error
 from .slips import mended
 
 _PLACE = "json_schema"
-_ENCODER = json.JSONEncoder(allow_nan=False, ensure_ascii=False, separators=(",", ":"))
+_CONTAINERS = (dict, list, tuple)
+# `_check_extent` has refused any cycle by then.
+_ENCODER = json.JSONEncoder(check_circular=False, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
 
 
 def schema_text(schema: Any, limits: Limits) -> str:
@@ -81,11 +83,14 @@ def _check_extent(schema: Any, limits: Limits) -> None:
     while level:
         depth += 1
         limits.check_nesting(depth, _PLACE)
-        size += 2 * sum(map(len, level))
-        if size > limits.max_source_bytes:
-            raise limits.exceeded("max_source_bytes", "The schema is too long", _PLACE)
-        items = [item for each in level for item in (each.values() if isinstance(each, dict) else each)]
-        size += sum(len(item) for item in items if isinstance(item, str))
-        level = [item for item in items if isinstance(item, (dict, list, tuple))]
-    if size > limits.max_source_bytes:
-        raise limits.exceeded("max_source_bytes", "The schema is too long", _PLACE)
+        below = []
+        for each in level:
+            size += 2 * len(each)
+            for item in each.values() if isinstance(each, dict) else each:
+                if isinstance(item, str):
+                    size += len(item)
+                elif isinstance(item, _CONTAINERS):
+                    below.append(item)
+            if size > limits.max_source_bytes:
+                raise limits.exceeded("max_source_bytes", "The schema is too long", _PLACE)
+        level = below
