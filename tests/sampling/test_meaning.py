@@ -42,7 +42,7 @@ def vocabulary(request):
 
 def row_after(vocabulary, tokens, scripts):
     """The model follows the first script that its text is a start of. The later ones are its runners-up."""
-    written, row = vocabulary.decode(tokens), np.zeros(len(vocabulary), np.float32)
+    written, row = b"".join(vocabulary.tokens[each] for each in tokens), np.zeros(len(vocabulary), np.float32)
     row[[256, *b'"}]']] = 4, 3, 2, 1
     rests = [each.encode()[len(written) :] for each in scripts if each.encode().startswith(written)]
     for rank, rest in reversed(list(enumerate(rests))):
@@ -161,6 +161,7 @@ def test_any_other_value_is_overruled(vocabulary, schema, wanted, written, raise
     [
         '```json\n{"a": 5, "z": 1}',
         '{"b": 5, "z": 1}',
+        "Note:\n",
         '{"a": 5}',
         '{"a": {"value": 4}}',
         '{"a":  5,  "z": 1}',
@@ -190,6 +191,7 @@ def test_a_comma_in_a_list_is_never_read_as_grouping(vocabulary):
         (DAYS, "The answer is 42.", "42", {}),
         (DAYS, "42 is the answer", "42", {}),
         (DAYS, "42.0", "42", {}),
+        (DAYS, "None", "0", {"": "None"}),
         (DAYS, "365 days", "36", {"": "365"}),
         (STATUS, "PAID", '"paid"', {}),
         ({"type": "boolean"}, "Yes", "true", {}),
@@ -254,6 +256,14 @@ def test_tool_calls_in_every_style(vocabulary, format, days, overruled):
     (call,) = outcome.answer.parsed(strict=False).tool_calls
     assert call.arguments == {"day": "2025-03-14", "status": "paid", "days": 36, "note": "x"}
     assert call.overruled == overruled
+
+
+def test_a_quote_that_is_a_special_token_is_written_as_that_token():
+    vocabulary = Vocabulary([*BYTES, b"<end>", b"<escape>"], eos_ids=[256], special_ids=[257])
+    scripts = [CALLS["function_gemma"].format(day, "paid", 1, "x") for day in ("14 March 2025", "2025-03-14")]
+    outcome = Outcome(vocabulary, ToolCalls([BOOK], format="function_gemma", choice="book"), *scripts)
+    assert outcome.text == scripts[1]
+    assert [moment.token for moment in outcome.run.now.generated()].count(257) == 6
 
 
 @pytest.mark.parametrize(
@@ -334,6 +344,7 @@ def test_a_limit_that_the_answer_fits_changes_no_token(vocabulary):
         (INTEGER | {"maximum": 1000}, "2567", "256", "2567"),
         (INTEGER, "57.25", "57", "57."),
         (INTEGER, "1,250", "1", "1,2"),
+        (INTEGER, "5k", "5", "5k"),
         (DATE, '"14/03/2025"', '"1430-03-14"', '"14/'),
         ({"enum": ["EUR", "USD"]}, '"CHF"', '"EUR"', '"C'),
         (STRING, '"3/4" pipe"', '"3/4" ', '"3/4" p'),
@@ -347,6 +358,19 @@ def test_a_chain_reports_what_it_sees_without_going_back(vocabulary, schema, wan
     chain = hooked(vocabulary, pair(schema), *texts(wanted, written))
     assert chain.text == texts(written)[0]
     assert chain.overruled == ({"/a": seen} if seen else {})
+
+
+def test_a_respelled_value_survives_shortening(vocabulary):
+    schema = JsonSchema(record(note=STRING, day=DATE))
+    notes = [("word " * 20)[:size] for size in range(100, -1, -1)]
+    scripts = [
+        f'{{"note":"{note}","day":"{day}"}}' for note in notes for day in ("14 March 2025", "2025-03-14")
+    ]
+    outcome = Outcome(
+        vocabulary, schema, *scripts, sampler=build_sampler().max_tokens(90).may_shorten("/note")
+    )
+    assert (outcome.answer.altered, outcome.overruled) == (["/note"], {})
+    assert outcome.answer.parsed()["day"] == "2025-03-14"
 
 
 def test_a_refused_point_names_the_remedies(vocabulary):

@@ -124,11 +124,10 @@ class Transcript:
         """The value in which the best token was refused at this index, unless a judge steered in it."""
         refused = self.moments[index].refused
         site = None if refused is None else self.values.site(*self._with(index, text_of(self.setup, refused)))
-        if site is None or (first := bisect_left(self._steered, self.over(site.part).start)) == len(
-            self._steered
-        ):
-            return site
-        return None if self._steered[first] <= index else site
+        is_steered = site and bisect_left(self._steered, self.over(site.part).start) < bisect_right(
+            self._steered, index
+        )
+        return None if is_steered else site
 
     @cached_property
     def _steered(self) -> list[int]:
@@ -163,8 +162,8 @@ def overruled_at(setup: Setup, now: Moment) -> dict[str, Overruled]:
         if site.is_other_text(own):
             continue
         wanted = read_value(own, site.slot, site.refused_at, aside.is_all)
-        if not (wanted.text if wanted else not site.may_say(own)):
-            continue
+        if site.may_say(own) if wanted is None else not wanted.text:
+            continue  # nothing shows that the model wanted another value, but a later refusal may
         judged.add(site.part)
         if not (wanted and site.says(wanted, not moment.wanted)):
             wanted = wanted or Wanted(own.rstrip())
@@ -188,13 +187,13 @@ def confidence_at(setup: Setup, now: Moment, chances: Mapping[Moment, Chance]) -
     known = [chances.get(each, Chance()) for each in transcript.moments]
     respelled = dict(each.respelled for each in known if each.respelled)
     return {
-        part.pointer: respelled.get(transcript.offsets[part.start], chance_of(transcript, part, known))
+        part.pointer: respelled.get(transcript.offsets[part.start], _chance_of(transcript, part, known))
         for part in transcript.values.parts
         if part.kind in SCALARS and transcript.offsets[part.end] <= transcript.ends[-1]
     }
 
 
-def chance_of(transcript: Transcript, part: Part, known: list[Chance]) -> float:
+def _chance_of(transcript: Transcript, part: Part, known: list[Chance]) -> float:
     """The product over its tokens. A number must also end: `36` is not likely where `365` is."""
     tokens = transcript.over(part)
     chance = math.prod(known[index].token for index in tokens)

@@ -16,6 +16,7 @@ from nobody_sampler.constraints.places import is_listed
 from nobody_sampler.sampling.meaning.reading import Slot, Wanted, read_value
 from nobody_sampler.sampling.meaning.respelling import NULLS, folded, spellings, wants_null
 
+_MORE_NUMBER = r"[.eEkKM]|[, /]?\d|\s*(?:thousand|[mb]illion)"
 _NUMBER_OR_TIME = re.compile(
     r"-?\d+(?:\.\d*)?|\d{4}-\d\d(?:-\d\d(?:[T ].*)?)?|\d\d:\d\d.*|-?P[\dT][\dTYMWDHS.]+"
 )
@@ -36,8 +37,7 @@ class Values:
         for part in self.parts[index : index + 1]:
             behind = refused[parting - offset :].lstrip()
             if not text[parting : part.start].strip():
-                is_null = bool(behind) and any(word.startswith(behind[:4].lower()) for word in NULLS)
-                is_value = is_null or (part.kind in SCALARS and behind[:1] not in ",]})")
+                is_value = _may_be_null(behind) or (part.kind in SCALARS and behind[:1] not in ",]})")
                 return Site(part, text[part.start : part.end], parting, 0) if is_value else None
         for part in self.parts[max(index - 1, 0) : index]:
             gap = text[part.end : parting].strip()
@@ -75,16 +75,15 @@ class Site(NamedTuple):
 
     def is_other_text(self, own: str) -> bool:
         """True if the model is not writing this value, but `The sum is` or an object of its own design."""
-        if self.refused_at or own.strip().lower() in NULLS:
+        if self.refused_at or _may_be_null(own):
             return False
-        if re.match(r"\{|\[\s*[\[{]", own):
+        if self.part.kind in CONTAINERS or re.match(r"\{|\[\s*[\[{]", own):
             return True
-        if self.is_alone and self.part.kind == "number":
-            return bool(re.match(r"(?i)(?!nu|no)[^\W\d]{2}|[^\W\d]{4}|[\[`*]", own))
-        return self.is_alone and bool(re.match(r"[\[`*]|[^\W\d]\S* [^\W\d]\S* [^\W\d]", own))
+        prose = r"[^\W\d]{2}" if self.part.kind == "number" else r"[^\W\d]\S* [^\W\d]\S* [^\W\d]"
+        return self.is_alone and bool(re.match(rf"[\[`*]|{prose}", own))
 
     def says(self, wanted: Wanted, ignoring_case: bool) -> bool:
-        """Is the written value the wanted one?"""
+        """True if the written value is the wanted one."""
         if wants_null(wanted) and wanted.text != self.written:
             return self.part.kind == "null"
         slot, fold = self.slot, folded if ignoring_case else str
@@ -95,18 +94,16 @@ class Site(NamedTuple):
         return wanted.text == self.written or any(fold(each.content) == fold(written) for each in others)
 
     def may_say(self, own: str) -> bool:
-        """Could a value that begins with `own` be the written one? `"PA` could be `"paid"`."""
+        """True if a value that begins with `own` could be the written one, as `"PA` could be `"paid"`."""
         if own.startswith(self.written):
-            going_on = r"\.|,?\d" if self.part.kind == "number" else r"\s*[^\s,\]})/`<]"
+            going_on = _MORE_NUMBER if self.part.kind == "number" else r"\s*[^\s,\]})/`<]"
             return not re.match(going_on, own[len(self.written) :])
         start = re.sub(r"""^["']?[$€£+]?|^[\[{].*""", "", own.removeprefix(self.part.closer)).lower()
         if own.strip().lower() in NULLS:
             return self.part.kind == "null"
-        written = {"true": "yes", "false": "no"}.get(self.written.lower(), "")
-        return any(
-            re.sub("[ _-]", " ", each.lower()).startswith(re.sub("[ _-]", " ", start))
-            for each in (self._written_value(), self.written[1:] * (self.part.kind == "string"), written)
-        )
+        word = {"true": "yes", "false": "no"}.get(self.written.lower(), "")
+        forms = (self._written_value(), self.written.lstrip("\"'"), word)
+        return any(re.sub("[ _]", "-", each.lower()).startswith(re.sub("[ _]", "-", start)) for each in forms)
 
     def _written_value(self) -> str:
         is_quoted = self.part.kind == "string" and self.part.notation != "tagged"
@@ -123,13 +120,19 @@ class Site(NamedTuple):
         return {"True": "true", "False": "false", "None": "null"}.get(wanted.text, wanted.text)
 
     def is_invented(self, wanted: Wanted) -> bool:
-        """Is the written value an accident of digits, a stand-in for null, or a text that a tag cut short?"""
+        """True for an accident of digits, a stand-in for null, or a text that a tag cut short."""
         if wants_null(wanted) or (self.part.closer and re.search(r"<[^<>\s]+>", wanted.content)):
             return True
         if self.part.kind == "null":
             return any(map(str.isdigit, wanted.text))
         has_digits = self.part.kind == "number" or bool(_NUMBER_OR_TIME.fullmatch(self._written_value()))
         return has_digits and not is_listed(self.part)
+
+
+def _may_be_null(text: str) -> bool:
+    """True for `nu` and for `None,`, and not for `Note`."""
+    word = re.split(r"\W", text := text.lower())[0]
+    return word in NULLS or any(text and each.startswith(text) for each in NULLS)
 
 
 def shared_length(first: str, second: str) -> int:
