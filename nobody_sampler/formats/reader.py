@@ -194,7 +194,7 @@ class _Reader:
         stops = settings.stop
         check_length(stops, "stop_strings", self.key_of.get("stop", ""))
         check_length(settings.stop_token_ids, "stop_token_ids", "stop_token_ids")
-        if constraint is not None and stops:
+        if answer is not None and stops:  # beside tools alone, the text is free
             self.notes.append(f"{self.key_of['stop']} is not carried: it could cut a constrained text short.")
             stops = []
         return SamplerConfig(

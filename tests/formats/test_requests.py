@@ -232,3 +232,8 @@ def test_only_the_allowed_tools_can_be_called(mode, is_nested):
 def test_each_negative_seed_is_a_seed_of_its_own():
     seeds = [import_settings({"seed": seed}, "openai").config.seed for seed in (-1, -5, 5, -(2**63))]
     assert seeds == [None, 2**64 - 5, 5, 2**63]
+
+
+def test_stop_strings_are_carried_beside_tools():
+    request = {"tools": [{"name": "f"}], "stop": ["User:"]}
+    assert import_settings(request, tool_format="hermes").config.stop_strings == ("User:",)
