@@ -113,7 +113,9 @@ def answers(runner, rows):
     )
     plain, rows = build_sampler().max_tokens(MAX_TOKENS), sorted(rows, key=lambda row: len(row["prompt"]))
     for batch in (rows[start : start + BATCH] for start in range(0, len(rows), BATCH)):
-        ours = [plain.constrain(ToolCalls(row["tools"], format=format)).greedy() for row in batch]
+        ours = [
+            plain.constrain(ToolCalls(row["tools"], format=format)).may_shorten().greedy() for row in batch
+        ]
         samplers = {
             "unconstrained": [plain.greedy().compile(vocabulary) for _ in batch],
             "xgrammar": [Xgrammar(compiler, row["tools"], size) for row in batch],

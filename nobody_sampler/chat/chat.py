@@ -229,7 +229,7 @@ class Chat:
         given = _Arguments(show_schema=show_schema, prefill=prefill, logprobs=logprobs)
         asked, options = _messages(prompt), _template_options(template_options)
         messages = [*self.history, *asked]
-        config, tokens = self._turn(messages, tools, tool_choice, options, show_schema)
+        config, tokens = self._turn(self._config, messages, tools, tool_choice, options, show_schema)
         chain, bounded_by_context = self._chain(config, tokens, given.prefill or "")
         reply = Reply(self._passes, chain, tokens, messages, bounded_by_context, given.logprobs)
         if self._turns:
@@ -304,7 +304,9 @@ class Chat:
         the history is unchanged.
         """
         labelled = label_tokens(self._model, labels)
-        tokens = self._model.encode([*self.history, *_messages(prompt)], _template_options(template_options))
+        messages, options = [*self.history, *_messages(prompt)], _template_options(template_options)
+        config, tokens = self._turn(SamplerConfig(), messages, None, "auto", options)
+        tokens += self._model.encode_text("", answer_header(config.constraint))  # no label is reasoning
         _check_not_empty(tokens)
         if len(tokens) + max(map(len, labelled.values())) > self._context_size:
             raise self._context_full(len(tokens))
@@ -314,13 +316,14 @@ class Chat:
         """What each step would do to the first token of the reply to a prompt. The history is unchanged."""
         model, (config, tokens) = (
             self._model,
-            self._turn([*self.history, *_messages(prompt)], None, "auto", {}),
+            self._turn(self._config, [*self.history, *_messages(prompt)], None, "auto", {}),
         )
         chain, _ = self._chain(config, tokens)
         return chain.explain(without(model.next_logits(tokens), model.suppressed(0)), leading=leading)
 
     def _turn(
         self,
+        config: SamplerConfig,
         messages: list[Message],
         tools: Any,
         choice: Any,
@@ -329,11 +332,11 @@ class Chat:
     ) -> tuple[SamplerConfig, list[int]]:
         """The config and the prompt for the reply to these messages."""
         model = self._model
-        if "tools" in options and (tools is not None or isinstance(self._config.constraint, ToolCalls)):
+        if "tools" in options and (tools is not None or isinstance(config.constraint, ToolCalls)):
             raise ConfigError(
                 "The tools are given twice.", place="template_options", remedy="Leave them out here."
             )
-        config = for_turn(self._config, tools, choice, model.template, options, model.vocabulary)
+        config = for_turn(config, tools, choice, model.template, options, model.vocabulary)
         if show_schema:
             messages = with_schema(messages, answer_constraint(config.constraint))
         if isinstance(calls := config.constraint, ToolCalls) and calls.definitions:

@@ -14,7 +14,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from nobody_sampler.config import SamplerConfig
@@ -22,6 +22,7 @@ from nobody_sampler.constraints import Constraint, JsonSchema, ToolCalls, ToolFo
 from nobody_sampler.constraints.tools import Reasoned, TurnConstraint
 from nobody_sampler.constraints.tools.definitions import openai_tools
 from nobody_sampler.constraints.tools.format import PLAIN
+from nobody_sampler.constraints.tools.reading import TurnStream
 from nobody_sampler.errors import ConfigError, ConstraintError, UnsupportedError
 from nobody_sampler.limits import DEFAULT_LIMITS
 from nobody_sampler.sampling.answers import Answer
@@ -114,6 +115,7 @@ def after_prompt(config: SamplerConfig, prompt: Sequence[int], vocabulary: Vocab
         format = replace(format, text=PLAIN + closer, reasoning_state="closed")
     else:
         format = replace(format, reasoning_state=format.state_after(end))
+    format = format if config.max_reasoning_tokens is None else format.reasoning_once()
     if format.reasoning and format.reasoning_state == "closed":
         config = config.replace(max_reasoning_tokens=None)
         if format.is_plain and isinstance(turn, Reasoned):
@@ -167,19 +169,23 @@ class TurnReader:
         constraint = run.setup.constraint
         self._run, self._turn = run, constraint if isinstance(constraint, TurnConstraint) else None
         self._taken = {call.get("id") for message in messages for call in message.get("tool_calls") or ()}
-        self._stream = self._turn and self._turn.stream()
         if isinstance(constraint, ToolCalls) and constraint.may_mistake_calls:
             run.revisers.insert(0, UnmarkedCalls(run, constraint))
+
+    @cached_property
+    def _stream(self) -> TurnStream:
+        assert self._turn is not None
+        return self._turn.stream()
 
     def so_far(self) -> Turn:
         """The reasoning and the content that will stay, without any call."""
         text = self._run.settled_text
-        return self._stream.so_far(text) if self._stream else Turn(content=text)
+        return self._stream.so_far(text) if self._turn else Turn(content=text)
 
     def last(self, answer: Answer) -> Turn:
         """All of a turn that is over. One that `is_cut_in_call` has no calls."""
         turn, text = self._turn, answer.text
-        if turn is None or self._stream is None:
+        if turn is None:
             return Turn(content=text)
         if answer.finish_reason == "length" and not self._stream.is_whole(text):
             return self._stream.so_far(text)
@@ -191,7 +197,7 @@ class TurnReader:
 
     def is_cut_in_call(self, answer: Answer) -> bool:
         """True if the turn was cut off in what may be a call, or before one that it had to make."""
-        if not isinstance(self._turn, ToolCalls) or self._stream is None or answer.finish_reason != "length":
+        if not isinstance(self._turn, ToolCalls) or answer.finish_reason != "length":
             return False
         must_call = self._turn.choice not in ("auto", "none")
         return not self._stream.is_whole(answer.text) and (must_call or self._stream.has_call(answer.text))

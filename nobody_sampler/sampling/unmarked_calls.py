@@ -23,7 +23,8 @@ class UnmarkedCalls:
     """A reviser for a run that has not begun."""
 
     def __init__(self, run: Run, calls: ToolCalls) -> None:
-        self._run, self._setup, self._start, self._calls = weakref.proxy(run), run.setup, run.now, calls
+        self._run: Run = weakref.proxy(run)
+        self._setup, self._start, self._calls = run.setup, run.now, calls
 
     def _is_call(self, now: Moment, more: bytes = b"") -> bool | None:
         """Whether the text, with `more` added, starts as a call does. None while it still may."""

@@ -3,14 +3,25 @@
 import json
 import pickle
 
+import numpy as np
 import pytest
 
 from benchmarks.conversations import ScriptedModel, weather
 from benchmarks.tool_templates import bfcl_rows, judge
-from nobody_sampler import Chat, Choice, FreeText, JsonSchema, SamplerConfig, ToolCalls, build_sampler
+from nobody_sampler import (
+    Chat,
+    Choice,
+    FreeText,
+    JsonSchema,
+    SamplerConfig,
+    ToolCalls,
+    ToolFormat,
+    build_sampler,
+)
 from nobody_sampler.chat.partials import PartialJson
-from nobody_sampler.errors import ConfigError, ConstraintError
+from nobody_sampler.errors import ConfigError, ConstraintError, OverruledError
 from tests.chat.helpers import TOOL_TEMPLATE
+from tests.constraints.tools.writers import written
 
 # The option `think` opens or closes the reasoning, and so does `/no_think` in the last message.
 THINKING = TOOL_TEMPLATE + (
@@ -95,6 +106,31 @@ def test_a_constraint_may_still_name_the_marker_or_spell_the_reasoning_out():
 def test_max_reasoning_tokens_ends_the_reasoning(tools):
     reply, _, _ = asking("<think>" + "Hm. " * 50, SAMPLER.max_reasoning_tokens(11), tools=tools)
     assert (said(reply)[0], reply.altered) == ("Hm. Hm. Hm.", [])
+
+
+def test_a_model_cannot_meet_the_limit_with_one_more_message_of_reasoning():
+    format, thought = ToolFormat.named("harmony"), "<|channel|>analysis<|message|>{}<|end|><|start|>assistant"
+    calls = ToolCalls([weather], format.reasoning_once())
+    assert calls.mismatch(thought.format("a") * 2).offset == len(thought.format("a") + "<|channel|>")
+    script = "<|mind|>Hm.<|over|><|from|>assistant" * 2 + "<|say|>Hi"
+    assert said(asking(script, template=HEADERS)[0]) == ("Hm.\nHm.", "Hi", "stop")
+    assert said(asking(script, SAMPLER.max_reasoning_tokens(5), HEADERS)[0])[0] == "Hm."
+
+
+def test_a_label_is_scored_as_the_answer_and_not_as_reasoning():
+    (model := ScriptedModel(THINKING)).say("")
+    model.logits = lambda tokens, count: seen.append(tokens) or np.zeros((count, len(model.vocabulary)))
+    seen = []
+    Chat(model).classify("Hi", ["no"], template_options={"think": True})
+    assert model.vocabulary.decode(seen[0]).endswith(b"<think></think>no")
+
+
+def test_a_tagged_string_that_cannot_be_written_is_an_error():
+    script = written("glm", ("weather", {"city": "a </arg_value> b"}))
+    reply, _, _ = asking(script, template=PLAIN, tools=ToolCalls([weather], "glm"))
+    with pytest.raises(OverruledError) as caught:
+        _ = reply.tool_calls
+    assert list(caught.value.value[0].overruled) == ["/city"]
 
 
 def test_a_limit_on_reasoning_that_can_have_no_effect_is_an_error_unless_a_preset_brought_it():

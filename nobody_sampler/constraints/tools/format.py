@@ -6,7 +6,7 @@ ToolFormat(call='<call>{"name": "{name}", "arguments": {arguments}}</call>', sep
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property, partial
 from typing import Annotated, Any, ClassVar, Literal, get_type_hints
 
@@ -17,7 +17,7 @@ from nobody_sampler.errors import ConstraintError
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 
 from .families import FAMILIES
-from .markup import SLOT, TAG, first_tag, without_lead
+from .markup import SLOT, TAG, common_start, first_tag, without_lead
 
 StyleName = Literal["json", "tagged", "python", "gemma"]
 ValueSpelling = Literal["json", "python", "mixed"]
@@ -77,6 +77,7 @@ class ToolFormat:
         text_after: whether text may also stand between and after the calls.
         reasoning: the reasoning, with the slot `{text}`. None if there is none.
         reasoning_state: whether the model may open it, or the prompt has opened it, or has closed it.
+        reasoning_repeats: where each message has a header, whether several may be reasoning.
         id: what a call's id is made of, if the format fixes that.
         id_length: the length of `{id}`, if it is fixed.
         end_tokens: the tokens that end a turn. The text does not hold them.
@@ -100,6 +101,7 @@ class ToolFormat:
     text_after: Flag = False
     reasoning: _AroundText | None = None
     reasoning_state: ReasoningState = "optional"
+    reasoning_repeats: Flag = True
     id: _Id | None = None
     id_length: Annotated[int, *whole(1, _LONGEST_TEXT + 1)] | None = None
     end_tokens: Annotated[Sequence[_Fixed], *_SOME] = ()
@@ -215,6 +217,15 @@ class ToolFormat:
         tag = first_tag(closer)
         return opener.strip(), tag, closer.partition(tag)[2] if tag else ""
 
+    def reasoning_once(self) -> ToolFormat:
+        """The format for a limit on reasoning, which a model must not meet with one more message of it."""
+        if self.is_plain or self.reasoning is None:
+            return self
+        # Where a call may start as the reasoning does, a refused second message would have to become one.
+        shared = len(common_start(self.reasoning, self.text))
+        calls = [each for each in self.call if len(common_start(self.reasoning, self.open + each)) <= shared]
+        return replace(self, reasoning_repeats=False, call=calls or self.call)
+
     def state_after(self, prompt: str) -> ReasoningState:
         """The state in which this prompt, or its last few hundred characters, leaves the reasoning."""
         (opener, closer, _), end = self.reasoning_markers, prompt.rstrip()
@@ -235,8 +246,9 @@ class _Checked(Model):
 @cache
 def _checker() -> type[Model]:
     """The settings model with the fields of `ToolFormat`, which is a dataclass so that `replace` works."""
-    hints: dict[str, Any] = get_type_hints(ToolFormat, include_extras=True)
-    return create_model("ToolFormat", __base__=_Checked, **{name: (hints[name], ...) for name in hints})
+    hints = get_type_hints(ToolFormat, include_extras=True)
+    required: dict[str, Any] = {name: (hint, ...) for name, hint in hints.items()}
+    return create_model("ToolFormat", __base__=_Checked, **required)
 
 
 @cache

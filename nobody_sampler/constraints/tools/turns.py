@@ -77,8 +77,9 @@ class TurnGrammar:
         if not format.is_plain:  # each stretch of reasoning is a message, and there may be several
             inside = Series([self._mark(intern(UntilMarker, closer.encode(), 0), REASONING), _text(rest)])
             header = format.reasoning.split(PLAIN)[0]
-            messages = Loop(Series([_text(header), inside]), 0, None) if opener else NOTHING
-            return Series([inside if is_open else NOTHING, messages, self._reply(messages)])
+            message = Series([_text(header), inside])
+            more = Loop(message, 0, None) if opener and format.reasoning_repeats else NOTHING
+            return Series([inside if is_open else Loop(message, 0, 1), more, self._reply(more)])
         lead, reply = NOTHING if is_open else Series([self._gap, _text(opener)]), self._reply(NOTHING)
         inside = Series([lead, self._mark(intern(UntilUnquoted, closer.encode(), 0, 0, 0), REASONING)])
         ways: list[Expression] = [Series([Loop(Series([inside, _text(rest)]), int(is_open), 1), reply])]
