@@ -37,7 +37,20 @@ class _Tree:
         self.setup, self.start = started(config, vocabulary, prompt, pad_ids)
         self.judges = judges_of(self.setup)
         self.next: dict[tuple[Moment, int], Moment] = {}
-        self.steered: dict[Moment, dict[int, Steered]] = {}
+        self._steered: dict[Moment, dict[int, Steered]] = {}
+        self._refused: dict[Moment, int] = {}
+
+    def shifted(self, now: Moment, logits: Any, most_taken: int) -> NDArray[np.float32]:
+        """What a beam may go on with. Under a budget, only the `most_taken` best are judged and kept."""
+        setup = self.setup
+        raw, width = setup.read(now, logits)
+        best = most_taken if setup.guide is not None and setup.guide.budget is not None else None
+        shifted, steered = options(setup, self.judges, now, raw, width, best)
+        if steered:
+            self._steered[now] = steered
+        if (mask := setup.mask(now)) is not None and (wanted := int(raw.argmax())) not in mask:
+            self._refused[now] = wanted
+        return shifted
 
     def after(self, now: Moment | None, token: int) -> Moment | None:
         """A finished beam stays as it is. None stands for one that is kept only to fill a row."""
@@ -45,7 +58,8 @@ class _Tree:
             return now
         if (now, token) not in self.next:
             with suppress(TokenRejectedError):  # fewer tokens were allowed than there are beams
-                self.next[now, token] = self.setup.after(now, token, self.steered.get(now, {}).get(token))
+                steered = self._steered.get(now, {}).get(token)
+                self.next[now, token] = self.setup.after(now, token, steered, self._refused.get(now))
         return self.next.get((now, token))
 
     def last(self, tokens: list[int]) -> Moment:
@@ -87,13 +101,8 @@ class Beams(Hook[_Search]):
             tree, now = search.trees[index // beams], search.rows[index // beams, history.tobytes()]
             if now is None or now.finish is not None:
                 row[ends] = logits[ends]
-                continue
-            # Only the tokens that a search can take from one row are judged; the rest are dropped.
-            is_steered = tree.setup.guide is not None and tree.setup.guide.budget is not None
-            best = (1 + len(ends)) * len(histories) if is_steered else None
-            row[:], steered = options(tree.setup, tree.judges, now, *tree.setup.read(now, logits), best)
-            if steered:
-                tree.steered[now] = steered
+            else:
+                row[:] = tree.shifted(now, logits, (1 + len(ends)) * len(histories))
         if search.steps == 1 and self.config.constraint is not None:
             shifted[np.arange(len(shifted)) % beams > 0] += _SPARE_BEAM_LIFT
         return shifted

@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 
-from nobody_sampler import Choice, ConfigError, ConstraintError, build_sampler
+from nobody_sampler import Choice, ConfigError, ConstraintError, OverruledError, build_sampler
 from nobody_sampler.runtimes import calls
 from nobody_sampler.runtimes import mlx as mlx_adapter
 from nobody_sampler.runtimes.transformers import beam_search_kwargs, generate_kwargs
@@ -130,3 +130,23 @@ def test_mlx_with_embeddings_needs_a_prompt_and_a_stream_may_be_left_early():
     text = words.decode([next(stream)[0] for _ in range(3)])
     assert re.fullmatch("[0-9]{3}", text)
     assert tuple(kwargs.answer()) == (text, "length")
+
+
+@pytest.mark.parametrize("make", [generate_kwargs, beam_search_kwargs])
+def test_a_number_that_the_mask_cut_short_is_not_handed_out(make):
+    model, wanted = tiny_llama(), [*tokenizer().encode("365"), tokenizer().eos_token_id]
+    start = encode("Hi")["input_ids"].shape[1]
+
+    def wanting(input_ids, scores):
+        scores = torch.full_like(scores, -30.0)
+        scores[:, wanted[-1]] = -20
+        scores[:, wanted[min(input_ids.shape[1] - start, 3)]] = 0
+        return scores
+
+    config = build_sampler().constrain_with_json_schema({"type": "integer", "minimum": 10, "maximum": 90})
+    kwargs = make(config.greedy(), model, tokenizer())
+    kwargs["logits_processor"].insert(0, wanting)
+    (answer,) = kwargs.answers(model.generate(**encode("Hi"), **kwargs))
+    assert (answer.text, answer.overruled, answer.parsed(strict=False)) == ("36", {"": "365"}, 36)
+    with pytest.raises(OverruledError):
+        answer.parsed()
