@@ -17,12 +17,13 @@ from itertools import count
 from math import inf
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nobody_sampler.caches import Table
 from nobody_sampler.errors import ConstraintError
 from nobody_sampler.limits import Limits
 from nobody_sampler.masking.languages import partition
-from nobody_sampler.masking.masks import TokenMask, pack
+from nobody_sampler.masking.masks import Ids, TokenMask, pack
 from nobody_sampler.masking.parsing import (
     LONGEST_DETOUR,
     UNKNOWN_COST,
@@ -37,7 +38,7 @@ from nobody_sampler.masking.parsing import (
     thread_ending,
 )
 from nobody_sampler.vocabulary import Vocabulary, derived
-from nobody_sampler.work import Work, checkpoint
+from nobody_sampler.work import Work
 
 from .destinations import destinations
 from .masker import Engine, Masker, Position
@@ -48,6 +49,7 @@ from .tails import BLOCK, Route, Speller
 _ROUTE_TRIES = 200_000
 _SHORTCUT_TRIES = 4_000
 _TRIES_PER_STATE = 40
+_FEW_TOKENS = 200  # are tried sooner than they are grouped
 _MOST_STOP_SETS = 8  # routers kept for one fragment
 
 
@@ -64,6 +66,7 @@ class Router:
         self.masker = Masker(fragment, vocabulary, stop_ids, named, limits)
         self.speller = Speller(self.masker)
         self._dead_ends: Table[State, bool] = Table(self.masker.cache, 60)
+        self._examples: Table[State, NDArray[np.bool_]] = Table(self.masker.cache, 200, 1)
         self._stops = frozenset(self.masker.stop_ids)
         with Work(limits, "max_compile_steps", "compile"):
             self.has_gaps = not self._spells_all_it_needs(fragment)
@@ -174,10 +177,8 @@ class Router:
         route: Route | None = state.route
         if route is None and state not in self._dead_ends:
             route = self._direct_route(position)
-            if route is None:
-                if (route := self._search(position, _ROUTE_TRIES)) is None:
-                    self._dead_ends.put(state, True)
-                checkpoint()  # a search is slow, and a mask may need many
+            if route is None and (route := self._search(position, _ROUTE_TRIES)) is None:
+                self._dead_ends.put(state, True)
         return route
 
     def _direct_route(self, position: Position) -> Route | None:
@@ -204,16 +205,18 @@ class Router:
     def _search(self, start: Position, tries: int, beat: int | None = None) -> Route | None:
         """Try up to `tries` tokens, best first, for any route, or for the best with fewer than `beat`."""
         order = count()
-        queue: list[tuple[int, int, Position, tuple[int, ...]]] = [(0, 0, start, ())]
+        starts = self._along_completion(start) if beat is None else [(start, ())]
+        queue = [(0, next(order), here, path) for here, path in reversed(starts)]
         depths: dict[Hashable, int] = {}
         best = None
         while queue and tries > 0:
             *_, position, route = heapq.heappop(queue)
             if beat is not None and len(route) + 1 >= beat:
                 continue
-            tokens = self.masker.mask(position)[0].ids().tolist()
-            if beat is not None and len(tokens) > _SHORTCUT_TRIES:
+            allowed = self.masker.mask(position)[0].ids()
+            if beat is not None and len(allowed) > _SHORTCUT_TRIES:
                 continue
+            tokens = (self._one_of_each(position, allowed) if beat is None else allowed).tolist()
             tries -= len(tokens)
             for token in tokens:
                 state = self.masker.step(position, token)
@@ -237,11 +240,38 @@ class Router:
                     return whole
                 if whole and beat is not None and whole.length < beat:
                     best, beat = whole, whole.length
-                estimate = whole.length if whole else cost_bound(state)
+                estimate = whole.length if whole else cost_bound(state) + (len(path) if beat is None else 0)
                 heapq.heappush(queue, (estimate, next(order), following, path))
                 if tries <= 0:
                     break
         return best
+
+    def _along_completion(self, start: Position) -> list[tuple[Position, tuple[int, ...]]]:
+        """The positions on the completion as far as it can be spelled, each with the tokens that lead there.
+
+        If a stop id bars the `}` of `","age":0}`, the way round is most likely just before that.
+        """
+        masker, text, offset = self.masker, self.completion(start).text(self.masker.vocabulary)[:BLOCK], 0
+        found: list[tuple[Position, tuple[int, ...]]] = [(start, ())]
+        while ways := [
+            w for w in masker.engine.splitter.trie.prefixes(text, offset) if w[0] not in self._stops
+        ]:
+            (token, offset), (here, path) = ways[-1], found[-1]
+            if (state := masker.step(here, token)) is None:
+                break
+            found.append((Position(state, token, here), (*path, token)))
+        return found
+
+    def _one_of_each(self, position: Position, tokens: Ids) -> Ids:
+        """Of many tokens, only the first that leads to each state, and those for which that is not known."""
+        if len(tokens) <= _FEW_TOKENS or reads_tokens(position.state):
+            return tokens
+        if (kept := self._examples.get(position.state)) is None:
+            numbers = destinations(self.masker, position)[0]
+            kept = numbers == 0
+            kept[np.unique(numbers, return_index=True)[1]] = True
+            self._examples.put(position.state, kept, len(kept))
+        return tokens[kept[tokens]]
 
 
 def _blank_tokens(vocabulary: Vocabulary) -> list[int]:
