@@ -72,7 +72,14 @@ def outcome(schema, cache_bytes):
     least = least_budget(constraint.compile(vocabulary))
     texts = []
     for spare in (0, 12):
-        chain = build_sampler().constrain(constraint).max_tokens(least + spare).greedy().compile(vocabulary)
+        chain = (
+            build_sampler()
+            .constrain(constraint)
+            .may_shorten()
+            .max_tokens(least + spare)
+            .greedy()
+            .compile(vocabulary)
+        )
         while chain.finish_reason is None:
             chain.sample(rng.normal(size=len(vocabulary)))
         texts.append(chain.text)

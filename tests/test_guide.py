@@ -85,7 +85,7 @@ def test_regular_expression(chat_with):
 
 
 def test_any_json(chat_with):
-    chat = chat_with(SamplerPresets.json().replace(max_tokens=16))
+    chat = chat_with(SamplerPresets.json().replace(max_tokens=16, may_shorten=True))
     assert isinstance(json.loads(chat.ask(QUESTION).completed()), dict)
 
 
@@ -100,7 +100,11 @@ def test_custom_grammar(chat_with, grammar):
     sampler = SamplerPresets.constrain_with_grammar(grammar)
     assert sampler.constraint.matches("a,b\r\nc d,é\n")
     assert not any(map(sampler.constraint.matches, ("a,,b", '"a"', "a\n\nb", "")))
-    text = chat_with(sampler.replace(max_tokens=10)).ask("List three colours, with commas.").completed()
+    text = (
+        chat_with(sampler.replace(max_tokens=10, may_shorten=True))
+        .ask("List three colours, with commas.")
+        .completed()
+    )
     rows = list(csv.reader(text.splitlines()))
     assert rows
     assert all(row and all(row) for row in rows)

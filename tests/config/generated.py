@@ -85,7 +85,7 @@ CONSTRAINT_KEYS = {
     "parallel": {"type": "boolean"},
     "answer": {"anyOf": [{"$ref": "#/definitions/constraint"}, {"type": "null"}]},
     "after": {"type": ["string", "null"], "description": "The text is free until this marker."},
-    "key_order": {"enum": ["schema", "any"]},
+    "key_order": {"enum": ["required", "schema", "any"]},
     "whitespace": {"enum": ["bounded", "compact", "spaced", "any"]},
     "extra_keys": {"type": ["boolean", "null"]},
     "max_digits": {"type": "integer", "minimum": 1},

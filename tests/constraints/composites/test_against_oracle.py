@@ -47,7 +47,14 @@ def test_the_text_is_valid_under_a_tight_budget(seed):
         shortest = len(constraint.compile(vocabulary).matcher().completion())
         for budget in (shortest - 1, shortest, shortest + 1, shortest + 4):
             try:
-                chain = build_sampler().constrain(constraint).max_tokens(budget).greedy().compile(vocabulary)
+                chain = (
+                    build_sampler()
+                    .constrain(constraint)
+                    .may_shorten()
+                    .max_tokens(budget)
+                    .greedy()
+                    .compile(vocabulary)
+                )
             except ConfigError:
                 assert budget < max(shortest, 1)
                 continue

@@ -27,7 +27,9 @@ VOCABULARY = Vocabulary([*(bytes([b]) for b in range(256)), b"<end>", b"<call>"]
 
 def followed(constraint, script, budget):
     """The chain of a model that writes its script, and picks it up again wherever that is allowed."""
-    chain = build_sampler().constrain(constraint).max_tokens(budget).greedy().compile(VOCABULARY)
+    chain = (
+        build_sampler().constrain(constraint).may_shorten().max_tokens(budget).greedy().compile(VOCABULARY)
+    )
     wanted = [*script.encode().replace(b"<call>", b"\xff"), END]
     wanted = [CALL if token == 0xFF else token for token in wanted]
     while chain.finish_reason is None:

@@ -109,6 +109,7 @@ def test_token_parts_finish_under_every_budget():
             chain = (
                 build_sampler()
                 .constrain(Concat(*constraints))
+                .may_shorten()
                 .max_tokens(budget)
                 .greedy()
                 .compile(VOCABULARY)

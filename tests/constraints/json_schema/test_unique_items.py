@@ -214,7 +214,7 @@ def test_the_work_for_a_token_does_not_grow_with_the_array(name):
 
 
 def generated(constraint, max_tokens, favourite):
-    chain = build_sampler().constrain(constraint).max_tokens(max_tokens).greedy().compile(BYTES)
+    chain = build_sampler().constrain(constraint).may_shorten().max_tokens(max_tokens).greedy().compile(BYTES)
     logits = np.zeros(len(BYTES), np.float32)
     logits[list(favourite)] = range(len(favourite), 0, -1)
     while chain.finish_reason is None:
