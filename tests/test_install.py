@@ -21,7 +21,8 @@ import nobody_sampler
 from nobody_sampler import Grammar, SamplerConfig, Vocabulary
 
 assert nobody_sampler.__file__.startswith(sys.argv[1]), nobody_sampler.__file__
-config = SamplerConfig.load("creative").to_builder().constrain(Grammar.builtin("json")).may_shorten().max_tokens(20).build()
+builder = SamplerConfig.load("creative").to_builder().constrain(Grammar.builtin("json"))
+config = builder.may_shorten().max_tokens(20).build()
 vocabulary = Vocabulary([bytes([byte]) for byte in range(128)] + [b"<end>"], eos_ids=[128])
 chain, tokens = config.compile(vocabulary), []
 while chain.finish_reason is None:
