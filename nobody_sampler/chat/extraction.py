@@ -41,7 +41,7 @@ class _Batch(Model):
 
 
 def default_config() -> SamplerConfig:
-    """The preset `extraction`, with no leave to change a value: a record has no place to say that it was."""
+    """The preset `extraction`, without `stop_loops`: a record has no place to say that a value was cut."""
     return SamplerConfig.load("extraction").replace(stop_loops=None)
 
 
@@ -86,7 +86,8 @@ class Extraction:
             remedy = "Give a list of texts. For one text, use extract()."
             raise ConfigError(f"A {type(texts).__name__} is not many texts.", place="texts", remedy=remedy)
         replies = finished(map(self._reply_or_failure, texts), passes, batch.batch_size)
-        return iter(progress_bar(replies, len(texts) if isinstance(texts, Sized) else None, batch.progress))
+        total = len(texts) if isinstance(texts, Sized) else None
+        return (reply for reply in progress_bar(replies, total, batch.progress))
 
     def _reply_or_failure(self, text: str) -> Reply:
         try:

@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from nobody_sampler.chat.model import LanguageModel
 from nobody_sampler.sampling.drafting import Guess
 
-_MOST_GUESSES = 8
+_MOST_GUESSES = 16
 _CPU_SHARE, _FREE_SHARE = 0.25, 0.01  # what a guess adds to a pass: until it is timed, and with drafts=True
 _LEAST_GAIN = 1.1  # the estimates are rough
 _LEAST_CHANCE = 0.05

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -125,7 +125,7 @@ def _is_key_order(constraint: Constraint, text: str, offset: int) -> bool:
     """True if the text, which stops matching at `offset`, goes further when keys may come in any order."""
     if not isinstance(constraint, JsonSchema):
         return False
-    options = constraint.to_dict() | {"key_order": "any"}
+    options: dict[str, Any] = constraint.to_dict() | {"key_order": "any"}
     with suppress(SamplerError):  # every order of many keys can be past the limits
         mismatch = JsonSchema(options.pop(constraint.kind), **options).mismatch(text)
         return mismatch is None or ":" in text[offset : mismatch.offset]  # by a whole key

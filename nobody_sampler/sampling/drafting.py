@@ -1,7 +1,8 @@
 """Guess the tokens to come, so that one pass of the model can give the logits for several picks.
 
 A guess is what followed the text's ending before: in the prompt, in the text, or in an earlier reply under
-the same constraint. The longest ending that is found decides, and the constraint must allow the token.
+the same constraint. Each of these gives a hint from the longest ending that it has, and so do the bytes that
+the constraint forces. Hints are weighed by how often their kind has been right with this vocabulary.
 
     the prompt      ... Mara Olsen is 34 ...
     the text        {"name": "Mara
@@ -15,9 +16,10 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import accumulate, islice
 from typing import NamedTuple
 
@@ -26,12 +28,15 @@ from nobody_sampler.masking.matching import Matcher
 from nobody_sampler.vocabulary import Vocabulary, derived
 
 # The sizes of ending that are looked for, in bytes, and how often such a match has foretold the next token.
-_CHANCES = {24: 0.9, 12: 0.85, 8: 0.75, 5: 0.7, 3: 0.6, 2: 0.45, 1: 0.3}
+_CHANCES = {24: 0.95, 12: 0.9, 8: 0.75, 5: 0.7, 3: 0.6, 2: 0.35, 1: 0.2}
 _LONGEST = max(_CHANCES)
 _FORCED = 0.8  # the bytes are certain, but not how the model will cut them into tokens
-_COPIED = 0.6
+_COPIED = 0.6  # a word of the prompt goes on as it does there
+_FROM_PROMPT = 0.6  # any other match counts less there, since the prompt is not laid out as a reply is
+_TRUST = 2  # a hint's own chance counts as much as this many checked ones
 _LAST_WORD = re.compile(rb"(?<![\w\x80-\xff])[\w\x80-\xff]+\Z")
-_LEAST_BESIDE_FORCED = 3  # a shorter match says less than the forced bytes do
+_LONG = 8  # bytes; hints from a shorter match are of another kind
+_START = re.compile(rb'( ?)(?:([A-Z])|([a-z\x80-\xff])|([0-9])|(")|(\s)|(.?))')
 _RECENT = 64  # tokens
 _PLACES = 8  # the latest matches of an ending, which vote
 _KEPT_CONSTRAINTS, _KEPT_TOKENS = 32, 4096  # for each vocabulary, and for each of those constraints
@@ -41,6 +46,14 @@ class Guess(NamedTuple):
     """A token, and a rough probability that it comes next if the guesses before it were right."""
 
     token: int
+    chance: float
+
+
+class _Hint(NamedTuple):
+    """A token that one source expects, the kind of evidence for it, and its chance until that is learnt."""
+
+    token: int
+    kind: Hashable
     chance: float
 
 
@@ -82,6 +95,7 @@ class _Replies:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.passages: dict[int, _Passage] = {}
+        self.checked, self.right = Counter[Hashable](), Counter[Hashable]()  # hints, by their kind
 
     def add(self, vocabulary: Vocabulary, key: int, tokens: list[int]) -> None:
         """A passage is replaced and never changed, since other threads may be reading it."""
@@ -97,7 +111,8 @@ class Drafter:
 
     def __init__(self, vocabulary: Vocabulary, constraint: Hashable, end_ids: Sequence[int]) -> None:
         self._vocabulary, self._key, self._end_ids = vocabulary, hash(constraint), end_ids
-        self._own = _Passage(vocabulary, [])
+        self._prompt, self._text = _Passage(vocabulary, []), _Passage(vocabulary, [])
+        self._hinted: tuple[int, list[tuple[int, list[_Hint]]]] = (0, [])  # where, and each guess's hints
         self._replies = derived(vocabulary, _Replies)
 
     def remember(self, tokens: list[int]) -> None:
@@ -106,50 +121,82 @@ class Drafter:
 
     def guesses(self, history: list[int], matcher: Matcher | None) -> Iterator[Guess]:
         """Guess on from the history until the text would end or nothing is known. It moves `matcher`."""
-        self._own.become(history)
-        ending, passages = bytes(self._own.text[-_LONGEST:]), [self._own]
-        if matcher is not None and (earlier := self._replies.passages.get(self._key)):
-            passages.append(earlier)
+        self._learn(history)
+        if not self._prompt.tokens or history[: len(self._prompt.tokens)] != self._prompt.tokens:
+            self._prompt.become(history)
+        self._text.become(history[len(self._prompt.tokens) :])
+        self._hinted = _, hinted = len(history), []
+        ending = bytes(self._prompt.text[-_LONGEST:] + self._text.text[-_LONGEST:])[-_LONGEST:]
         with suppress(LimitError):  # what is too much work after a guess may never come up
-            while (guess := self._guess(ending, passages, matcher)) and guess.token not in self._end_ids:
+            while hints := list(self._hints(ending, matcher)):
+                hinted.append(((guess := self._best(hints)).token, hints))
+                if guess.token in self._end_ids:
+                    return
                 yield guess
                 ending = (ending + self._vocabulary.tokens[guess.token])[-_LONGEST:]
                 if matcher is not None:
                     matcher.accept(guess.token)
 
-    def _guess(self, ending: bytes, passages: list[_Passage], matcher: Matcher | None) -> Guess | None:
-        forced = b"" if matcher is None else matcher.forced_bytes()
-        searches = [
-            (ending[-size:], passages, chance)
-            for size, chance in _CHANCES.items()
-            if _LEAST_BESIDE_FORCED * bool(forced) <= size <= len(ending)
-        ]
-        if len(passages) > 1 and not forced and (word := _LAST_WORD.search(ending)):
-            # A value comes from this prompt, however well the keys before it match an earlier reply's.
-            searches.insert(0, (b" " + word[0], passages[:1], _COPIED))
-        for searched, within, chance in searches:
-            found = Counter(token for each in within for token in islice(each.after(searched), _PLACES))
-            votes = {
-                token: count
-                for token, count in found.most_common()
-                if token is not None and (matcher is None or matcher.fits(token))
-            }
-            for token, count in votes.items():
-                return Guess(token, max(chance * count / sum(votes.values()), _FORCED * bool(forced)))
-        return self._forced(forced, matcher) if matcher is not None and forced else None
+    def _learn(self, history: list[int]) -> None:
+        """Check the latest hints against the tokens that came, up to the first wrong guess."""
+        start, hinted = self._hinted
+        for (guessed, hints), token in zip(hinted, history[start:], strict=False):
+            self._replies.checked.update(hint.kind for hint in hints)
+            self._replies.right.update(hint.kind for hint in hints if hint.token == token)
+            if guessed != token:
+                break
 
-    def _forced(self, forced: bytes, matcher: Matcher) -> Guess | None:
+    def _best(self, hints: list[_Hint]) -> Guess:
+        """The token whose hints have the best odds together."""
+        odds = defaultdict[int, float](float)
+        for token, kind, chance in hints:
+            right = self._replies.right[kind]  # read first, since another thread may be counting
+            wrong = self._replies.checked[kind] - right
+            odds[token] += (right + _TRUST * chance) / (wrong + _TRUST * (1 - chance))
+        best = max(odds, key=odds.__getitem__)
+        return Guess(best, odds[best] / (1 + sum(odds.values())))
+
+    def _hints(self, ending: bytes, matcher: Matcher | None) -> Iterator[_Hint]:
+        fits = cache(matcher.fits) if matcher is not None else lambda token: token < len(self._vocabulary)
+        endings = [(ending[-size:], chance) for size, chance in _CHANCES.items() if size <= len(ending)]
+        yield from self._match("text", self._text, endings, fits)
+        yield from self._match("prompt", self._prompt, [(e, c * _FROM_PROMPT) for e, c in endings], fits)
+        if word := _LAST_WORD.search(ending):
+            yield from self._match("word", self._prompt, [(b" " + word[0], _COPIED)], fits)
+        if matcher is not None:
+            if earlier := self._replies.passages.get(self._key):
+                yield from self._match("earlier", earlier, endings, fits)
+            if (forced := matcher.forced_bytes()) and (token := self._forced(forced, matcher)) is not None:
+                yield _Hint(token, ("forced", self._start(token)), _FORCED)
+
+    def _match(
+        self, source: str, passage: _Passage, endings: list[tuple[bytes, float]], fits: Callable[[int], bool]
+    ) -> Iterator[_Hint]:
+        """The hint of the first ending that the passage goes on from, if there is one."""
+        for ending, chance in endings:
+            found = Counter(islice(passage.after(ending), _PLACES)).most_common()
+            if votes := {token: count for token, count in found if token is not None and fits(token)}:
+                token = next(iter(votes))
+                kind = source, len(ending) >= _LONG, len(votes) == 1, self._start(token)
+                yield _Hint(token, kind, chance * votes[token] / sum(votes.values()))
+                return
+
+    def _forced(self, forced: bytes, matcher: Matcher) -> int | None:
         """A model writes long tokens: a recent one that holds all the forced bytes, or one that goes on."""
         spellings = self._vocabulary.tokens
-        recent = (token for token in reversed(self._own.tokens[-_RECENT:]) if token < len(spellings))
+        latest = [*self._prompt.tokens[-_RECENT:], *self._text.tokens[-_RECENT:]][-_RECENT:]
+        recent = (token for token in reversed(latest) if token < len(spellings))
         holding = [
             token for token in recent if spellings[token].removeprefix(forced) not in (spellings[token], b"")
         ]
         onward = _first_token(self._vocabulary, matcher.completion()[: len(forced) + 1])
-        for token in (*holding, onward, _first_token(self._vocabulary, forced)):
-            if token is not None and matcher.fits(token):
-                return Guess(token, _FORCED)
-        return None
+        choices = (*holding, onward, _first_token(self._vocabulary, forced))
+        return next((token for token in choices if token is not None and matcher.fits(token)), None)
+
+    def _start(self, token: int) -> Hashable:
+        """How a token starts: with a space or not, and then with which sort of character."""
+        found = _START.match(self._vocabulary.tokens[token])
+        return found and (found[1], found.lastindex)
 
 
 def _first_token(vocabulary: Vocabulary, text: bytes) -> int | None:

@@ -12,9 +12,11 @@ from tests.chat.test_caches import KINDS, PROMPT, tiny
 from tests.runtimes.models import PERSON, load_gguf, smollm2, smollm2_gguf, tiny_llama
 from tests.vocabulary.gguf_files import write_random_model
 
-EXTRACTION = build_sampler().constrain_with_json_schema(PERSON).max_tokens(40).greedy()
+EXTRACTION = build_sampler().constrain_with_json_schema(PERSON).max_tokens(40).may_shorten().greedy()
 TEXTS = ["Extract as JSON: Mara Olsen is 34 years old.", "Extract as JSON: Tomas Vega turned 52 today."]
-REPEATING = build_sampler().constrain_with_regex("( one two three four)+").penalties(1.1).max_tokens(24)
+REPEATING = (
+    build_sampler().constrain_with_regex("( one two three four)+").penalties(1.1).max_tokens(24).may_shorten()
+)
 
 
 def replies(chat, prompts):
@@ -55,7 +57,7 @@ def test_sampled_replies_are_the_same(builder, seed):
     seen = record_inputs(model)
     for found, plain in zip(replies(chat_with(model, config, drafts=True), TEXTS), wanted, strict=True):
         assert found == (*plain[:3], pytest.approx(plain[3], abs=1e-3))
-    assert any(1 < len(tokens) <= 9 for tokens in seen)
+    assert any(1 < len(tokens) <= 17 for tokens in seen)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -12,7 +12,7 @@ NAMED = {
     "default": "plain:{% for m in messages %}{{ m.content }}{% endfor %}",
     "tool_use": "{% for tool in tools %}{% endfor %}tooled:" + TOOL_TEMPLATE,
 }
-GREEDY = build_sampler().max_tokens(60).greedy()
+GREEDY = build_sampler().max_tokens(60).may_shorten().greedy()
 AFTER_A_CALL = [user("Hi"), calling("ring", {}), {"role": "tool", "content": "ok"}]
 
 

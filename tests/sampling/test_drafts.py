@@ -37,6 +37,16 @@ def test_the_longest_match_decides_unless_the_constraint_forbids_it(vocabulary):
     assert started(build_sampler().constrain_with_regex("ab[ad]"), vocabulary, prompt, [A, B]).draft(8) == [D]
 
 
+def test_a_source_that_is_often_wrong_gives_way_to_one_that_is_right(vocabulary):
+    builder, guessed = build_sampler().constrain_with_regex("[a-d]+"), []
+    for copied in (B, C) * 4:  # each reply copies its prompt, and so differs from the one before
+        chain = started(builder, vocabulary, [D, A, copied, END, SPACE])
+        for token in (D, A, copied, END):
+            guessed += [chain.draft(1) == [copied]] if token == copied else chain.draft(1)[:0]
+            chain.accept(token)
+    assert not guessed[1] and all(guessed[-3:])
+
+
 def test_forced_bytes_are_guessed_with_no_prompt(vocabulary):
     assert started(build_sampler().constrain_with_regex("abcd"), vocabulary).draft(8) == [AB, CD]
 
@@ -81,8 +91,8 @@ def test_guesses_are_allowed_and_change_no_pick(smollm2_vocabulary, seed):
         build_sampler()
         .constrain_with_json_schema(PERSON)
         .penalties(1.1)
-        .may_shorten()
         .max_tokens(30)
+        .may_shorten()
         .seed(seed)
         .dist()
     )
