@@ -58,6 +58,7 @@ class _Row:
                     likely = self.ahead.likely(tokens, guesses, least_chance) if least_chance else []
                     return tokens + [token for token, _ in likely], 1 + len(likely)
                 self.reply._take(row)
+            self.reply.completed()
         except Exception as error:  # a user's own step may raise anything
             self.reply = FailedReply(error)
         self.ahead.latest = [], []

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Iterator, Sized
+from importlib import import_module
 from typing import Any
 
 from pydantic import Field
@@ -19,7 +20,6 @@ from nobody_sampler.checks import AnyText, Flag, Length, Model, Text
 from nobody_sampler.config import SamplerConfig, SamplerLike, as_config
 from nobody_sampler.constraints import Constraint, JsonSchema
 from nobody_sampler.errors import ConfigError, SamplerError
-from nobody_sampler.extras import require
 
 _INSTRUCTIONS = "Extract the data from this text as JSON."
 
@@ -48,7 +48,7 @@ def default_config() -> SamplerConfig:
 def progress_bar(rows: Iterable[Any], total: int | None, is_shown: bool | None) -> Any:
     """The rows, counted on standard error as they are taken."""
     disable = None if is_shown is None else not is_shown
-    return require("tqdm.auto", "hub").tqdm(rows, total=total, unit=" rows", disable=disable, position=0)
+    return import_module("tqdm.auto").tqdm(rows, total=total, unit=" rows", disable=disable, position=0)
 
 
 class Extraction:
