@@ -1,6 +1,7 @@
 """The `nobody-sampler` command.
 
-Results go to standard output and nothing else does. Exit status: 0, 1 for bad input, 2 for wrong usage.
+Results go to standard output and nothing else does. Exit status: 0, 1 for bad input, 2 for wrong usage, and 3
+for an answer that `parsed` would refuse.
 """
 
 from __future__ import annotations
@@ -16,9 +17,12 @@ import typer
 from nobody_sampler.cli.check import check
 from nobody_sampler.cli.convert import convert
 from nobody_sampler.cli.explain import explain
+from nobody_sampler.cli.extract import extract
 from nobody_sampler.cli.generate import generate
+from nobody_sampler.cli.options import with_bare_options
 from nobody_sampler.cli.output import report, result
 from nobody_sampler.cli.presets import presets
+from nobody_sampler.cli.serve import serve
 from nobody_sampler.errors import SamplerError
 
 __all__ = ["main"]
@@ -31,7 +35,7 @@ _app = typer.Typer(
     rich_markup_mode=None,  # usage errors quote what the user typed
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (generate, check, explain, presets, convert):
+for _command in (generate, extract, check, explain, presets, convert, serve):
     _app.command()(_command)
 
 
@@ -55,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        _app(arguments, prog_name="nobody-sampler")
+        _app(with_bare_options(sys.argv[1:] if arguments is None else arguments), prog_name="nobody-sampler")
     except SamplerError as error:
         report(error)
         sys.exit(1)

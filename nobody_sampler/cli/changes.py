@@ -15,6 +15,7 @@ from nobody_sampler.steps import Step, Terminal
 from nobody_sampler.steps.catalogue import KINDS, TERMINALS, built_step, step_from_data, step_kind
 
 _OF_TEXTS = ("stop_strings", "ban_phrases")
+_SWITCHES = ("stop_loops", "may_shorten")
 
 
 def with_changes(config: SamplerConfig, changes: Iterable[str]) -> SamplerConfig:
@@ -30,7 +31,7 @@ def _changed(config: SamplerConfig, change: str) -> SamplerConfig:
     path, equals, text = change.partition("=")
     name, _, parameter = path.strip().replace("-", "_").partition(".")
     is_setting = name in ChainOptions.model_fields
-    if not text and (equals or parameter or (is_setting and name != "stop_loops")):
+    if not text and (equals or parameter or (is_setting and name not in _SWITCHES)):
         raise ConfigError("The value is missing.", remedy=f"Write {path}=VALUE.")
     # As YAML, `User:` would be a mapping, and `no #1` would lose its end.
     is_literal = name in _OF_TEXTS and not parameter and not text.startswith(("[", "{", '"', "'"))

@@ -12,7 +12,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from nobody_sampler.cli import options
-from nobody_sampler.cli.output import harmless
+from nobody_sampler.cli.output import harmless, result
+from nobody_sampler.cli.trace import overruled_lines, stream
 from nobody_sampler.sampling.reports import StepReport
 
 _TOKEN_WIDTH = 22
@@ -31,11 +32,16 @@ def explain(
     seed: options.Seed = None,
     system: options.System = None,
 ) -> None:
-    """Show what each step does to the model's next token."""
+    """Show what each step does to the model's next token, and which values a schema overrules."""
     constraint = options.chosen_constraint(json_schema, regex, grammar)
     message = options.message(prompt)
     chat = options.open_chat(model, preset, changes, system, constraint=constraint, seed=seed)
     draw(chat.explain(message, leading=top), Console())
+    if (held_to := chat.sampler_config.constraint) is not None and held_to.has_values:
+        options.limit_tokens(chat)
+        result("\nThe whole answer:")
+        stream(reply := chat.ask(message))
+        result("\n".join(overruled_lines(reply)) or "No value was overruled.")
 
 
 def draw(reports: Sequence[StepReport], console: Console) -> None:

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import json
-import warnings
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 
+from nobody_sampler.chat import Reply
 from nobody_sampler.cli import options
-from nobody_sampler.cli.output import remark, result
-from nobody_sampler.cli.trace import stream, trace
+from nobody_sampler.cli.output import REFUSED, remark, report, result
+from nobody_sampler.cli.trace import overruled_lines, stream, trace
+from nobody_sampler.config import SamplerConfig
 from nobody_sampler.config.documents import read_json
 from nobody_sampler.constraints import ToolCalls
 from nobody_sampler.constraints.tools.definitions import openai_tools
-from nobody_sampler.errors import BudgetWarning, SamplerError
+from nobody_sampler.errors import SamplerError
 from nobody_sampler.files import read_text
 from nobody_sampler.limits import DEFAULT_LIMITS
 from nobody_sampler.sampling.answers import describe_altered
 
-_DEFAULT_MAX_TOKENS = 512  # a small model that loops would otherwise fill its whole context
+_CALL_FIELDS = ("name", "arguments", "id", "altered", "overruled")
 
 
 def generate(
@@ -47,9 +47,11 @@ def generate(
     max_tokens: Annotated[
         int | None,
         typer.Option(
-            metavar="N", help=f"The most tokens. Without it: the preset's, or else {_DEFAULT_MAX_TOKENS}."
+            metavar="N",
+            help=f"The most tokens. Without it: the preset's, or else {options.DEFAULT_MAX_TOKENS}.",
         ),
     ] = None,
+    may_shorten: options.MayShorten = None,
     seed: options.Seed = None,
     system: options.System = None,
     traced: Annotated[
@@ -61,30 +63,40 @@ def generate(
     listed = [] if tools_file is None else _read_tools(tools_file)
     tools = ToolCalls(listed, tool_format) if listed and tool_format else listed
     message = options.message(prompt)
-    chat = options.open_chat(
-        model, preset, changes, system, constraint=constraint, max_tokens=max_tokens, seed=seed
-    )
-    if chat.sampler_config.max_tokens is None:
-        chat.set_sampler_config(chat.sampler_config.replace(max_tokens=_DEFAULT_MAX_TOKENS))
+    fields = {"constraint": constraint, "max_tokens": max_tokens, "may_shorten": options.leave(may_shorten)}
+    chat = options.open_chat(model, preset, changes, system, seed=seed, **fields)
+    options.limit_tokens(chat)
     reply = chat.ask(message, tools=tools, tool_choice=tool_choice, logprobs=1 if traced else None)
     if traced:
         trace(reply, Console())
     else:
         stream(reply)
-    with warnings.catch_warnings(action="ignore", category=BudgetWarning):  # it is said below
+        for line in overruled_lines(reply):
+            remark(line)
+    _describe(reply, chat.sampler_config)
+    try:
         for call in reply.tool_calls:
-            result(json.dumps(asdict(call), ensure_ascii=False))
+            result(json.dumps({name: getattr(call, name) for name in _CALL_FIELDS}, ensure_ascii=False))
+        reply.check()
+    except SamplerError as error:
+        if reply.finish_reason != "length":  # that has been said, in the command's own terms
+            report(error)
+        raise typer.Exit(REFUSED) from None
 
+
+def _describe(reply: Reply, config: SamplerConfig) -> None:
+    """Say what in the answer is not the model's own."""
     if reply.context_full:
-        why, remedy = "to fit the model's context", "Shorten the prompt for more room."
+        why, remedy = "to fit the model's context", "Shorten the prompt for more room"
     else:
-        why, remedy = f"to fit {chat.sampler_config.max_tokens} tokens", "Raise --max-tokens for more room."
-    if chat.sampler_config.stop_loops:
+        why, remedy = f"to fit {config.max_tokens} tokens", "Raise --max-tokens for more room"
+    if config.stop_loops:
         why = f"to end a loop, or {why}"
     if reply.finish_reason == "closed":
-        remark(f"The answer was closed {why}: it is valid, but may say less. {remedy}")
+        remark(f"The answer was closed {why}: it is valid, but may say less. {remedy}.")
     elif reply.finish_reason == "length":
-        remark(f"The answer was cut off {why}. {remedy}")
+        leave = ", or let values give way with --may-shorten" if config.constraint else ""
+        remark(f"The answer was cut off {why}. {remedy}{leave}.")
     if altered := reply.altered:
         remark(describe_altered(altered))
 

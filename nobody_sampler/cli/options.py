@@ -9,7 +9,9 @@ import pkgutil
 import re
 import shlex
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,7 +27,9 @@ from nobody_sampler.errors import ConfigError, SamplerError
 from nobody_sampler.extras import require
 from nobody_sampler.formats import import_settings
 
+DEFAULT_MAX_TOKENS = 512  # a small model that loops would otherwise fill its whole context
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_ANY_PLACE = "true"
 _PYTHON_NAME = re.compile(r"(?:(?P<file>.+)\.py|(?P<module>\w[\w.]*)):(?P<name>\w[\w.]*)")
 
 Prompt = Annotated[str, typer.Argument(metavar="PROMPT", help="The message. With -, standard input is read.")]
@@ -55,7 +59,27 @@ GrammarSource = Annotated[
     str | None,
     typer.Option(metavar="NAME|FILE", help="Answer in a bundled grammar, or a Lark or GBNF file's."),
 ]
+MayShorten = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[PLACE]",
+        help="Let a value, such as /summary, give way to --max-tokens; alone, any. It can be repeated.",
+    ),
+]
 Seed = Annotated[int | None, typer.Option(metavar="N", help="The seed, in place of the preset's.")]
+
+
+def with_bare_options(arguments: Sequence[str]) -> list[str]:
+    """The arguments, with a value for each --may-shorten that has no place: typer has no optional values."""
+    return [
+        f"{each}={_ANY_PLACE}" if each == "--may-shorten" and not following.startswith("/") else each
+        for each, following in pairwise([*arguments, ""])
+    ]
+
+
+def leave(places: list[str] | None) -> bool | list[str] | None:
+    """The config's `may_shorten` for the values of --may-shorten."""
+    return places and (_ANY_PLACE in places or places)
 
 
 def message(prompt: str) -> str:
@@ -140,6 +164,12 @@ def open_chat(
     gc.freeze()  # or each full collection would walk the runtime's objects, which takes longer than a token
     atexit.register(gc.unfreeze)  # or extension modules report their frozen objects as leaks
     return chat
+
+
+def limit_tokens(chat: Chat) -> None:
+    """Give the chat's sampler a token budget, if it has none."""
+    if chat.sampler_config.max_tokens is None:
+        chat.set_sampler_config(chat.sampler_config.replace(max_tokens=DEFAULT_MAX_TOKENS))
 
 
 def _show_downloads() -> None:

@@ -7,6 +7,8 @@ import sys
 
 from nobody_sampler.errors import SamplerError
 
+REFUSED = 3  # the exit status for an answer that `parsed` would refuse
+
 # Control characters but tab and newline, and those that reverse the direction of text.
 _OBEYED = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 

@@ -35,7 +35,21 @@ def trace(reply: Reply, console: Console) -> None:
         result("")
         for token in reply.logprobs or ():
             result(_line(token))
-        return
+    else:
+        _draw(reply, console)
+    for line in overruled_lines(reply):
+        result(line)
+
+
+def overruled_lines(reply: Reply) -> list[str]:
+    """A line for each value that the model wanted and the constraint could not hold."""
+    return [
+        harmless(f"Overruled: for {place or 'the answer'} the model wanted {wanted}")
+        for place, wanted in reply.overruled.items()
+    ]
+
+
+def _draw(reply: Reply, console: Console) -> None:
     # A character that is split over several tokens is drawn with the last of them.
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     for token in _tokens(reply):

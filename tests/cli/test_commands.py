@@ -9,16 +9,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jsonschema
+import numpy as np
 import pytest
 from rich.console import Console
 
 from nobody_sampler import SamplerConfig, Vocabulary, build_sampler
+from nobody_sampler.chat.transformers_model import TransformersModel
 from nobody_sampler.cli import main
 from nobody_sampler.cli.changes import with_changes
 from nobody_sampler.cli.explain import draw
 from nobody_sampler.files import bundled_files
 from tests.chat.helpers import TOOL_TEMPLATE, with_template
-from tests.runtimes.models import PERSON, tiny_llama, tiny_llama_folder
+from tests.runtimes.models import PERSON, tiny_llama, tiny_llama_folder, tokenizer
+
+NAMED = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
 
 
 class Outcome(NamedTuple):
@@ -51,24 +55,64 @@ def save(name, text):
 
 
 def test_generate_prints_only_the_answer_and_says_when_it_was_closed(generate):
-    status, out, err = generate("--json-schema", save("person.json", json.dumps(PERSON)), "--max-tokens", 16)
-    jsonschema.validate(json.loads(out), PERSON)
+    schema = save("named.json", json.dumps(NAMED))
+    status, out, err = generate("--json-schema", schema, "--may-shorten", "--max-tokens", 16)
+    jsonschema.validate(json.loads(out), NAMED)
     assert status == 0
     assert "closed to fit 16 tokens" in err
+
+
+def test_generate_exits_with_3_for_a_cut_answer_unless_its_long_value_may_be_shortened(generate):
+    long = {
+        "type": "object",
+        "properties": {"a": {"type": "string"}, "b": {"enum": ["x"]}},
+        "required": ["a", "b"],
+    }
+    asking = (
+        "--json-schema",
+        json.dumps(long | {"additionalProperties": False}),
+        "--max-tokens",
+        60,
+        "--preset",
+        "greedy",
+    )
+    for leave in ((), ("--may-shorten", "/b")):
+        status, _, err = generate(*asking, *leave)
+        assert status == 3 and "cut off to fit 60 tokens" in err and "--may-shorten" in err
+    for leave in (
+        ("--may-shorten", "/a"),
+        ("--may-shorten=/b", "--may-shorten=/a"),
+        ("--set", "may_shorten"),
+    ):
+        status, out, err = generate(*asking, *leave)
+        assert (status, json.loads(out)["b"]) == (0, "x") and "left out: /a" in err
+    status, _, err = generate(*asking, "--may-shorten", "/c")
+    assert status == 1 and "Loading" not in err
+    assert generate("--max-tokens", 2).status == 0  # free text is of use though it is cut off
 
 
 def test_generate_prints_each_tool_call_as_a_line_of_json(run, tmp_path):
     tiny_llama().save_pretrained(tmp_path / "model")
     with_template(TOOL_TEMPLATE).save_pretrained(tmp_path / "model")
-    listing = save("tools.json", json.dumps({"tools": [{"name": "add_person", "inputSchema": PERSON}]}))
-    asking = ("generate", "Hi", "--model", "model", "--tool-choice", "add_person", "--max-tokens", 26)
+    listing = save("tools.json", json.dumps({"tools": [{"name": "add_person", "inputSchema": NAMED}]}))
+    asking = (
+        "generate",
+        "Hi",
+        "--model",
+        "model",
+        "--tool-choice",
+        "add_person",
+        "--max-tokens",
+        26,
+        "--may-shorten",
+    )
     status, out, err = run(*asking, "--tools", listing)
     call = json.loads(out)
-    jsonschema.validate(call["arguments"], PERSON)
+    jsonschema.validate(call["arguments"], NAMED)
     assert (status, call["name"], out[0]) == (0, "add_person", "{")
     assert call["altered"] and "/tool_calls/0" in err
     status, out, err = run(*asking, "--tools", listing, "--tool-format", "hermez")
-    assert (status, out) == (1, "") and "Did you mean hermes" in err
+    assert (status, out) == (1, "") and "Did you mean 'hermes'" in err
     status, out, err = run(*asking, "--tools", listing, "--tool-format", "pythonic")
     assert (status, json.loads(out)["name"]) == (0, "add_person")
     status, out, err = run(*asking, "--tools", save("bad.json", '[{"description": "x"}]'))
@@ -88,7 +132,7 @@ def test_generate_with_a_regex_or_a_grammar(generate):
     assert (status, re.fullmatch("é[0-9]\n", out) is not None) == (0, True)
     assert "The answer" not in err
     assert generate("--grammar", save("g.gbnf", 'root ::= "a" b\nb ::= "b"')).out == "ab\n"
-    json.loads(generate("--grammar", "json", "--max-tokens", 8).out)
+    json.loads(generate("--grammar", "json", "--max-tokens", 8, "--may-shorten").out)
 
 
 def test_a_terminal_is_shown_escapes_and_a_pipe_gets_them(generate, monkeypatch):
@@ -339,3 +383,31 @@ def test_a_command_freezes_the_collector_once_the_model_is_loaded(generate):
     assert generate("--max-tokens", 1).status == 0
     assert gc.get_freeze_count() > 10_000
     gc.unfreeze()
+
+
+def test_an_overruled_number_is_shown_and_refused(run, monkeypatch):
+    schema = {
+        "properties": {"days": {"type": "integer", "maximum": 90}},
+        "required": ["days"],
+        "type": "object",
+    }
+    script = [*tokenizer().encode('{"days": 365}'), tokenizer().eos_token_id]
+
+    def logits(_, tokens, count):  # it wants the script, and once overruled it wants to end
+        start = len(tokens) - tokens[::-1].index(tokenizer().convert_tokens_to_ids("<|im_start|>")) + 3
+        rows = np.zeros((count, 49152), np.float32)
+        rows[:, script[-2]] = 10
+        for row, end in zip(rows, range(len(tokens) - count + 1, len(tokens) + 1), strict=True):
+            if tokens[start:end] == script[: end - start] and end - start < len(script):
+                row[script[end - start]] = 20
+        return rows
+
+    monkeypatch.setattr(TransformersModel, "logits", logits)
+    asking = ("--model", tiny_llama_folder(), "--preset", "greedy", "--json-schema", json.dumps(schema))
+    line = "Overruled: for /days the model wanted 365\n"
+    status, out, err = run("generate", "Hi", *asking)
+    assert (status, out) == (3, '{"days": 36}\n') and line in err and "OverruledError" in err
+    assert run("generate", "Hi", *asking, "--trace").out.endswith(line)
+    assert run("explain", "Hi", *asking).out.endswith(f'{{"days": 36}}\n{line}')
+    status, out, _ = run("extract", save("t.txt", "Hi"), *asking, "--batch-size", 1)
+    assert (status, json.loads(out)["overruled"]) == (3, {"/days": "365"}) and "value" not in json.loads(out)

@@ -74,11 +74,13 @@ def test_the_colour_follows_the_probability():
 def test_steered_tokens_are_marked_and_altered_values_are_named(generate, tmp_path):
     schema = {"type": "object", "properties": {"\x1b[2J": {"type": "string"}}, "required": ["\x1b[2J"]}
     (tmp_path / "schema.json").write_text(json.dumps(schema))
-    out, err = generate("--json-schema", str(tmp_path / "schema.json"), "--max-tokens", "24", "--trace")
+    out, err = generate(
+        "--json-schema", str(tmp_path / "schema.json"), "--max-tokens", "24", "--may-shorten", "--trace"
+    )
     assert re.search(r"left out: .*/\\x1b\[2J", err)
     assert re.search(r"^ *\d.* steered", out, re.MULTILINE)
 
-    config = build_sampler().constrain_with_json_schema(schema).max_tokens(24)
+    config = build_sampler().constrain_with_json_schema(schema).max_tokens(24).may_shorten()
     reply = chat_with(tiny_llama(), config).ask("Hi", logprobs=1)
     marked = re.findall("⟦(.*?)⟧", in_colour(reply), re.DOTALL)
     assert marked == [token.text for token in reply.logprobs if token.steered] + ["steered"]
