@@ -13,6 +13,7 @@ RELEASED = json.loads((FOLDER / "seeded_runs.json").read_text())
 
 def with_rewinds(chain, logits_after):
     run = Run(chain.setup, chain.now)
+    run.revisers.clear()  # the recording is of the rewinds alone, without the look aside
     while not run.finished:
         run.advance(logits_after(run.tokens))
     return [[moment.token for moment in run.now.generated()], run.now.finish]
