@@ -2,7 +2,18 @@
 
 import argparse
 
-from benchmarks import chains, chart, drafts, grammar_masks, masks, picks, real_grammars, scaling, tool_masks
+from benchmarks import (
+    chains,
+    chart,
+    drafts,
+    extract_many,
+    grammar_masks,
+    masks,
+    picks,
+    real_grammars,
+    scaling,
+    tool_masks,
+)
 from benchmarks.corpus import add_data_option
 from benchmarks.engines import Glrmask, Xgrammar
 from benchmarks.llama3 import large_encoding
@@ -33,6 +44,7 @@ def main():
         panels[f"Chains, against llama.cpp ({title} logits)"] = ratios
     chart.draw(panels)
     drafts.run(data)
+    extract_many.run()
 
 
 main()
