@@ -1,15 +1,16 @@
 """Whole picks under a constraint, on SmolLM2's own logits: `python -m benchmarks.picks --data FOLDER`.
 
-The model reads the first sample text of each real grammar, and a text of some MaskBench schemas. It is not
-shown the constraint, so its favourite is often refused. For each row we take the CPU time of `chain.sample`
-and of accepting the text's token. The peer is llguidance's mask and accept plus llama.cpp's chain, without
-applying the one to the other. A constraint counts only if both pass its text.
+The model reads the first sample text of each real grammar, and a text of some MaskBench schemas. Its prompt
+has the start of the schema, or another sample if the grammar has one. For each row we take the CPU time of
+`chain.sample` and of accepting the text's token. The peer is llguidance's mask and accept plus llama.cpp's
+chain, without applying the one to the other. A constraint counts only if both pass its text.
 
 Each chain starts on a vocabulary that has just been loaded. The collector is on, and the objects that exist
 after loading are frozen.
 """
 
 import argparse
+import json
 from contextlib import suppress
 from time import thread_time
 
@@ -30,6 +31,10 @@ from nobody_sampler.caches import PROCESS
 NAMES = ("greedy", "min-p 0.05", TOP_K_CHAIN)
 LONGEST = 150  # tokens of a text
 EVERY = 101  # of MaskBench's schemas
+
+
+def prompt(name, hints):
+    return "\n".join([f"Write a short text in the format {name}.", *(hint[:600] for hint in hints)])
 
 
 def with_logits(texts, tokenizer):
@@ -106,11 +111,10 @@ def run(data):
     torch.set_num_threads(1)
     tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)
     valid = ((case.schema, [text for text, ok in case.tests if ok]) for case in maskbench(data, EVERY))
+    samples = json.loads((data / "grammars" / "samples.json").read_bytes())
     texts = {
-        "Grammars": [
-            (*own, f"Write a short text in the format {name}.", text) for name, *own, text in cases(data)
-        ],
-        "JSON": [("json", schema, "Write a JSON record.", each[0]) for schema, each in valid if each],
+        "Grammars": [(*own, prompt(name, samples[name][1:2]), text) for name, *own, text in cases(data)],
+        "JSON": [("json", schema, prompt("JSON", [json.dumps(schema)]), ok[0]) for schema, ok in valid if ok],
     }
     groups = {group: list(with_logits(each, tokenizer)) for group, each in texts.items()}
     report(groups, lambda: Vocabulary.from_pretrained(SMOLLM2), llguidance.hf.from_tokenizer(tokenizer))

@@ -18,7 +18,6 @@ from nobody_sampler.work import spend
 from .lanes import ByteSet, Lanes, Run, byte_set
 
 _Item = tuple[Node, Node | None]  # a place, and the rule that it is in
-_Starts = tuple[ByteSet, list[tuple[ByteSet, Lexeme, list[_Item]]]]
 
 _first_bytes: Table[Lexeme, ByteSet] = Table(PROCESS, 60)
 _ANY_BYTE = byte_set(range(256))
@@ -35,7 +34,7 @@ class LaneRules:
         self._rests: Table[tuple[Node, Lanes], dict[int, Run]] = Table(cache, 400)
         self._calls: Table[tuple[Node, Lanes], dict[int, Run]] = Table(cache, 400)
         self._frames: Table[tuple[Frame, Lanes], dict[int, int]] = Table(cache, 400)
-        self._starts: Table[Node, _Starts] = Table(cache, 600, 250)
+        self._first_bytes: Table[Node, ByteSet] = Table(cache, 400)
 
     def rest(self, node: Node, lanes: Lanes, marks: int) -> Run:
         """Read the rest of a rule, from a node."""
@@ -48,40 +47,33 @@ class LaneRules:
 
     def _call(self, rule: Node, lanes: Lanes, marks: int) -> Run:
         """Like `rest`, but the rule must read something, and may begin with a call to itself."""
-        first_bytes, starts = self._starts.get(rule) or self._starts_of(rule)
+        first_bytes = self._first_bytes.get(rule) or self._first_bytes_of(rule)
         if not (marks := marks & lanes[first_bytes]):
             return 0, 0
         known = self._calls.get(key := (rule, lanes)) or self._calls.put(key, {})
         found = known.get(marks)
         if found is None:
             waiting: dict[_Item, int] = {}
-            inside = 0
-            for members, lexeme, items in starts:
-                if first := marks & lanes[members]:
+            inside, prediction = 0, self._parser.prediction(rule)
+            for lexeme, then, owner in prediction.starts:
+                if first := marks & lanes[_first_bytes.get(lexeme) or _first_bytes_of(lexeme)]:
                     bits, exits = lanes.read(lexeme, first)
                     inside |= bits
-                    for place, owner in items if exits else ():
-                        for target, ends in _labelled(lexeme, place, lanes, first, exits):
-                            waiting[target, owner] = waiting.get((target, owner), 0) | ends
-            spend(3 + len(starts) // 8)
+                    for target, ends in _labelled(lexeme, then, lanes, first, exits) if exits else ():
+                        waiting[target, owner] = waiting.get((target, owner), 0) | ends
+            spend(3 + len(prediction.starts) // 4)
             try:
-                callers = self._parser.prediction(rule).callers
-                found = known[marks] = self._follow(lanes, waiting, inside, rule, callers)
+                found = known[marks] = self._follow(lanes, waiting, inside, rule, prediction.callers)
             except RecursionError:
                 raise TooDeepError(partial(self._call, rule, lanes, marks)) from None
             self._cache.hold(None, 150 + lanes.size // 3)
         return found
 
-    def _starts_of(self, rule: Node) -> _Starts:
-        """All the bytes with which a rule can begin; and each first lexeme, its bytes and where it leads."""
-        items: dict[Lexeme, list[_Item]] = {}
-        for lexeme, then, owner in self._parser.prediction(rule).starts:
-            items.setdefault(lexeme, []).append((then, owner))
-        starts = [(_first_bytes_of(lexeme), lexeme, its_items) for lexeme, its_items in items.items()]
+    def _first_bytes_of(self, rule: Node) -> ByteSet:
         every = 0
-        for members, _, _ in starts:
-            every |= int.from_bytes(members)
-        return self._starts.put(rule, (every.to_bytes(256), starts), len(starts))
+        for lexeme, _, _ in self._parser.prediction(rule).starts:
+            every |= int.from_bytes(_first_bytes_of(lexeme))
+        return self._first_bytes.put(rule, every.to_bytes(256))
 
     def _follow(
         self,
