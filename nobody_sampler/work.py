@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
-from time import perf_counter
 from types import TracebackType
 from typing import Any, TypeVar
 
@@ -17,7 +16,6 @@ from nobody_sampler.limits import Limits
 
 _T = TypeVar("_T")
 _current: ContextVar[list[Any] | None] = ContextVar("work", default=None)  # [steps left, the Work]
-_deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
 
 
 class Work:
@@ -66,27 +64,6 @@ def spend(steps: int = 1) -> None:
         work[0] -= steps
         if work[0] < 0:
             raise work[1].exhausted()
-
-
-class _LateError(Exception):
-    pass
-
-
-def within(seconds: float, function: Callable[..., _T], *arguments: object) -> _T | None:
-    """Call a function, or give None if it reaches a `checkpoint` after that time."""
-    context = copy_context()
-    context.run(_deadline.set, perf_counter() + seconds)
-    try:
-        return context.run(function, *arguments)
-    except _LateError:
-        return None
-
-
-def checkpoint() -> None:
-    """Let `within` give up here. Call it where the work so far has been stored, so that none is lost."""
-    deadline = _deadline.get()
-    if deadline is not None and perf_counter() > deadline:
-        raise _LateError
 
 
 def spent() -> int:

@@ -18,7 +18,7 @@ USUAL_TRIES = 30  # what a pick that ranks its tokens costs without a mask
 _FREE_TRIES = 8  # the cheapest mask costs as much
 _MOST_TRIES = 1000
 _TRIES_PER_STEP = 0.6
-_TRIES_PER_VISIT = 2
+_TRIES_PER_QUESTION = 2  # even if its answer is known
 
 
 def quick_mask(router: Router, position: Position, expected: int = USUAL_TRIES) -> TokenMask:
@@ -30,7 +30,7 @@ def quick_mask(router: Router, position: Position, expected: int = USUAL_TRIES) 
     if state.tries_left is None:
         worth = _MOST_TRIES if router.has_gaps else router.masker.mask_effort(state) * _TRIES_PER_STEP
         state.tries_left = min(_FREE_TRIES + worth, _MOST_TRIES)
-    state.tries_left -= _TRIES_PER_VISIT
+    state.tries_left -= _TRIES_PER_QUESTION
     is_worth = state.tries_left >= (0 if state.verdicts else expected)
     return _Trials(router, position) if is_worth else router.mask(position)
 
@@ -52,11 +52,12 @@ class _Trials(TrialMask):
         state = self._state
         known: list[Any] = [*map(state.verdicts.get, tokens), None]
         first_new = 0 if self._router.has_gaps else known.index(None)
+        state.tries_left = left = (state.tries_left or 0) - _TRIES_PER_QUESTION
         if first_new >= min(count, len(tokens)):
             return known[:first_new]
-        if state.tries_left is None or (left := state.tries_left - known[:count].count(None)) < 0:
+        if (new := known[: min(count, len(tokens))].count(None)) > left:
             raise WholeMaskNeededError
-        state.tries_left = left
+        state.tries_left = left - new
         return self._tried(tokens[:count])
 
     def _tried(self, tokens: list[int]) -> list[bool]:
