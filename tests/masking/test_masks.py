@@ -6,8 +6,10 @@ from random import Random
 import pytest
 
 from benchmarks.walks import bytes_and
-from nobody_sampler import Concat, ConstraintError, Grammar, JsonSchema, Repeat
-from nobody_sampler.masking.masks import splits
+from nobody_sampler import Choice, Concat, ConstraintError, FreeText, Grammar, JsonSchema, Repeat, Vocabulary
+from nobody_sampler.masking.masks import splits, sweep
+from nobody_sampler.masking.masks.sweep import Sweep
+from nobody_sampler.masking.matching.masker import Masker
 from tests.constraints.brute_force import all_texts
 from tests.constraints.grammars.random_grammars import ALPHABET, as_gbnf, random_grammar
 
@@ -57,3 +59,40 @@ def test_a_token_may_nest_deeper_than_pythons_stack():
     vocabulary = bytes_and(b"(" * 1500, b"(" * 700 + b")" * 701)
     matcher = Grammar('root ::= "(" root? ")"', syntax="gbnf").compile(vocabulary).matcher()
     assert matcher.allowed_ids() == [ord("("), 256]
+
+
+def test_a_stop_id_that_the_schema_needs_is_got_round_with_few_tries(smollm2_vocabulary, monkeypatch):
+    steps, step = [], Masker.step
+    monkeypatch.setattr(Masker, "step", lambda *arguments: steps.append(1) or step(*arguments))
+    properties = {"name": {"type": "string"}, "age": {"type": "integer"}}
+    schema = {"properties": properties, "required": ["name", "age"], "additionalProperties": False}
+    compiled, id_of = (
+        JsonSchema({"type": "object", **schema}).compile(smollm2_vocabulary),
+        smollm2_vocabulary.id_of,
+    )
+    matcher = compiled.matcher([id_of(b"}")])
+    for piece in (b'{"', b"name", b'":', b' "', b"Al", b'",', b' "', b"age", b'":', b" ", b"3", b" }"):
+        assert id_of(piece) in matcher.mask()
+        assert id_of(b"}") not in matcher.mask()
+        matcher.accept(id_of(piece))
+    assert matcher.can_end
+    assert len(steps) < len(smollm2_vocabulary) // 2
+
+
+def test_a_real_vocabulary_is_warm_once_it_has_loaded(smollm2_vocabulary, monkeypatch):
+    vocabulary = Vocabulary(smollm2_vocabulary.tokens, smollm2_vocabulary.eos_ids)
+    monkeypatch.setattr(Sweep, "_run_broad", lambda *_: pytest.fail("a pass over all the tokens"))
+    schema = {"properties": {"town": {"type": "string", "maxLength": 20}, "note": {"type": "string"}}}
+    matcher = JsonSchema(schema).compile(vocabulary).matcher()
+    for piece in (b'{"', b"town", b'":', b' "', b"Paris", b'",', b' "', b"note", b'":', b' "', b"ok", b'"}'):
+        assert vocabulary.id_of(piece) in matcher.mask()
+        matcher.accept(vocabulary.id_of(piece))
+
+
+def test_states_that_share_a_table_keep_their_own_masks(smollm2_vocabulary, monkeypatch):
+    monkeypatch.setattr(sweep, "_MANY_STATES", 5)
+    vocabulary, random = Vocabulary(smollm2_vocabulary.tokens[:4000], [2], special_ids=range(17)), Random(0)
+    words = [text.decode() for text in vocabulary.texts[1500::9] if text.isalpha()]
+    for constraint in (FreeText(excluding=words), Concat(FreeText(excluding=words[1:]), Choice(words))):
+        check_walk(constraint, vocabulary, random, 8)
+    assert sweep._last_large

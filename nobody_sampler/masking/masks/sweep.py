@@ -21,11 +21,14 @@ from nobody_sampler.work import spend
 
 _WIDE = 48  # a level of this many nodes costs about the same either way
 BROAD_BYTES, _BROAD_SHARE = 20, 0.12  # a lexeme whose first bytes lead to this much of the trie is broad
+_MANY_STATES = 200
 _UNFILLED = -1
 _DEAD = Lexeme()  # the state with index 0, at nodes that the lexeme does not reach
 
 # A lexeme's targets, and for each byte the number of its target, or 0.
 _rows: Table[Lexeme, tuple[tuple[Lexeme, ...], NDArray[np.uint16]]] = Table(PROCESS, 800, 8)
+# The last broad sweep's numbered states and table, if it had many. The next starts at one of them, as a rule.
+_last_large: Table[None, tuple[dict[Lexeme, int], NDArray[np.int32]]] = Table(PROCESS, 200, 1100)
 
 Visit = tuple[int, Lexeme, int]  # a node, the state there, and the characters read on the way
 
@@ -159,6 +162,9 @@ class Sweep:
         trie, lexemes = self._trie, self._lexemes
         table = np.zeros((34, 256), np.int32)
         table[1:] = _UNFILLED
+        if (last := _last_large[None]) and start in last[0]:
+            self._indexes, table = last[0].copy(), last[1].copy()
+            lexemes += self._indexes
         # Narrow types, since most of the time goes on moving these through memory.
         states = np.zeros(len(trie), np.int32)
         counts = np.zeros(len(trie) if self._counting else 0, np.min_scalar_type(trie.longest))
@@ -183,6 +189,9 @@ class Sweep:
             if is_few and not self._is_broad(first + level.nonzero()[0]):
                 break
         states[tops] = 0
+        if len(lexemes) > _MANY_STATES:
+            _last_large.remove(None)
+            _last_large.put(None, (self._indexes.copy(), table), len(table))
         self._broad = states, counts
         alive = first + np.flatnonzero(states[first:end] != 0)
         return self._run_wide(
