@@ -9,7 +9,7 @@ from pydantic import Field, StrictStr
 from nobody_sampler.checks import AnyText, ListOf
 from nobody_sampler.errors import ConstraintError
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
-from nobody_sampler.masking.automata import OneOf, prefix_free_layers
+from nobody_sampler.masking.automata import WordList, prefix_free_layers
 from nobody_sampler.masking.languages import CharSet
 from nobody_sampler.masking.parsing import Fragment
 
@@ -72,7 +72,8 @@ class Choice(Constraint):
         together = "".join(self.choices)
         self.limits.check_size(together, "choice")
         words = sorted({choice.encode() for choice in self.choices if choice})
-        options: list[Expression] = [OneOf(layer, {}) for layer in prefix_free_layers(words)]
+        layers = (WordList(layer).lexeme() for layer in prefix_free_layers(words))
+        options: list[Expression] = [layer for layer in layers if layer]
         start = Layout(Rule(Either(options + [NOTHING] * ("" in self.choices)))).start
         assert start is not None
         return Fragment(start, lambda: set(map(CharSet.of, set(together))))
