@@ -253,12 +253,17 @@ class OtherKey(Recall):
     """After a key that the schema does not name, which must not come again.
 
     Any key of a class leaves the same options but for the key itself, so a stand-in serves the masks.
+
+    Attributes:
+        _is_free: it is sure that this key changes nothing but the keys that are left, which never run out.
     """
 
-    __slots__ = ("_class_index", "_nodes", "_progress", "_stand_in")
+    __slots__ = ("_class_index", "_is_free", "_nodes", "_progress", "_stand_in")
 
     def __init__(self, nodes: ObjectNodes, progress: ObjectProgress, class_index: int) -> None:
         self._nodes, self._progress, self._class_index = nodes, progress, class_index
+        alone = progress._replace(rivals=None) if progress.rivals else progress
+        self._is_free = nodes.layout.is_easy(alone) and nodes.layout.classes[class_index].is_endless()
         self._stand_in: Node | None = None
 
     def _variants(self) -> list[Variant]:
@@ -270,14 +275,6 @@ class OtherKey(Recall):
         layout = self._nodes.layout
         return not layout.names or any(each.patterns or each.additional for each in layout.shape.members)
 
-    def _is_free(self) -> bool:
-        """Is it sure that this key changes nothing but the keys that are left, which never run out?"""
-        layout = self._nodes.layout
-        return (
-            layout.is_easy(self._progress._replace(rivals=None))
-            and layout.classes[self._class_index].is_endless()
-        )
-
     def _ways(self, here: ObjectProgress, key: str) -> list[Edge]:
         nodes, ways = self._nodes, []
         for schema, breaks in self._variants():
@@ -286,11 +283,11 @@ class OtherKey(Recall):
         return ways
 
     def _stand_in_ways(self) -> list[Edge]:
-        key = next(self._nodes.layout.new_keys(self._progress, self._class_index), None)
+        key = self._nodes.layout.first_new_key(self._progress, self._class_index)
         return [] if key is None else self._ways(self._progress._replace(rivals=None), key)
 
     def is_possible(self) -> bool:
-        return bool(self._variants() if self._is_free() else self._stand_in_ways())
+        return bool(self._variants() if self._is_free else self._stand_in_ways())
 
     def keys(self) -> Exclusion:
         """The undeclared keys that may come next.
@@ -300,7 +297,7 @@ class OtherKey(Recall):
         """
         layout, rivals = self._nodes.layout, self._progress.rivals
         unused = layout.unused(self._progress)[self._class_index]
-        if rivals is None or self._is_free():
+        if rivals is None or self._is_free:
             return unused
 
         def step(keys: Exclusion, seen: Seen) -> Exclusion:
@@ -325,12 +322,11 @@ class OtherKey(Recall):
 
     def _after_any_key(self) -> Node:
         notation, rivals = self._nodes.notation, self._progress.rivals
-        if self._is_free():
+        if self._is_free:
             closes = not self._progress.missing
             is_doubtful = bool(closes and rivals and rivals.seen.of_length(rivals.length + 1))
-            marks = notation.object_edges(False, UNKNOWN, closes and not is_doubtful)
-            after = fork(*marks, *(notation.doubtful(b"}") if is_doubtful else ()))
-            return fork(*[(member, after) for member in self._members()])
+            variants = self._nodes.layout.classes[self._class_index].variants
+            return notation.context.intern(_after_free_key, notation, variants, closes, is_doubtful)
         if rivals:
             return notation.after_key(UNKNOWN)
         return fork(
@@ -356,6 +352,13 @@ class OtherKey(Recall):
         if not nodes.layout.is_easy(self._progress):
             return math.inf  # the keys still to be made up depend on this one
         return min(member.cost() for member in self._members()) + nodes.cost_of_keys(self._progress.missing)
+
+
+def _after_free_key(notation: Notation, variants: Sequence[Variant], closes: bool, is_doubtful: bool) -> Node:
+    marks = notation.object_edges(False, UNKNOWN, closes and not is_doubtful)
+    after = fork(*marks, *(notation.doubtful(b"}") if is_doubtful else ()))
+    example = notation.context.solver.example
+    return fork(*[(notation.member(schema), after) for schema, _ in variants if example(schema)])
 
 
 def _after_key(other: OtherKey, key: str) -> Node:

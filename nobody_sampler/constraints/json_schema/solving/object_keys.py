@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from nobody_sampler.masking import languages
@@ -255,6 +256,14 @@ class ObjectKeys:
         return (
             key for key in languages.strings(self.classes[class_index].language) if key.encode() not in unused
         )
+
+    def first_new_key(self, progress: ObjectProgress, class_index: int) -> str | None:
+        language, unused = self.classes[class_index].language, self.unused(progress)[class_index]
+        return next(iter(self.context.intern(_first_key, language, unused)), None)
+
+
+def _first_key(language: Language, unused: Exclusion) -> list[str]:
+    return list(islice((key for key in languages.strings(language) if key.encode() not in unused), 1))
 
 
 def _always_required(shape: ObjectShape) -> list[str]:
