@@ -10,8 +10,9 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
+from typing import Any
 
-from nobody_sampler.caches import Table
+from nobody_sampler.caches import Table, intern
 from nobody_sampler.masking.automata import MOST_BARRED, Barring, Excluding, Exclusion, OneOf, quote_body
 from nobody_sampler.masking.languages import ANYTHING, Language
 from nobody_sampler.masking.parsing import END, Edge, Ending, Node, Outlook, Recent, fork
@@ -20,10 +21,12 @@ from ..solving.array_layout import ArrayLayout
 from ..solving.context import Context, Options
 from ..solving.shortest import live_layouts, new_context, other_containers
 from ..spelling.literals import spellings
-from ..spelling.punctuation import Whitespace
+from ..spelling.punctuation import Punctuation, Whitespace
+from ..spelling.scalars import Scalars
 from ..values.examples import Example
 from ..values.seen import NOTHING, Seen
-from ..values.shapes import ALL_VALUES, ANY_VALUE, Schema, Values
+from ..values.shapes import ALL_VALUES, ANY_VALUE, WORDS, Schema, Values
+from ..values.string_sets import ANY_STRING
 from .array_nodes import ArrayNodes
 from .object_nodes import ObjectNodes
 from .outlook import value_ahead
@@ -71,15 +74,14 @@ class Notation:
             return _any_value(options.whitespace, options.max_digits)
         if values.arrays or values.objects:
             return _Value(self, schema, self._is_shared, NOTHING)
+        if values.literals <= WORDS and values.strings in ((), (ANY_STRING,)):
+            plain = values.literals, values.numbers, values.strings
+            return intern(_plain_rule, self.marks, options.max_digits, *plain)
         return fork(*self.scalar_edges(values))
 
     def scalar_edges(self, values: Values, barred: Seen = NOTHING) -> list[Edge]:
         """The first edges of the scalars among some values."""
-        scalars = self.context.scalars(values, barred)
-        edges: list[Edge] = [(lexeme, END) for lexeme in scalars.bare_lexemes()]
-        if bodies := scalars.quoted_lexemes():
-            edges.append((self.marks.quote, fork(*[(body, END) for body in bodies])))
-        return edges
+        return _scalar_edges(self.context.scalars(values, barred), self.marks)
 
     def edges(self, values: Values, barred: Seen) -> list[Edge]:
         """The first edges of some values."""
@@ -197,6 +199,18 @@ class _Value(Node):
 
     def cost(self) -> float:
         return self._example().cost()
+
+
+def _scalar_edges(scalars: Scalars, marks: Punctuation) -> list[Edge]:
+    edges: list[Edge] = [(lexeme, END) for lexeme in scalars.bare_lexemes()]
+    if bodies := scalars.quoted_lexemes():
+        edges.append((marks.quote, fork(*[(body, END) for body in bodies])))
+    return edges
+
+
+def _plain_rule(marks: Punctuation, max_digits: int, *values: Any) -> Node:
+    """The rule for booleans, null, numbers or any string. Most members are such, so documents share it."""
+    return fork(*_scalar_edges(Scalars.of(Values(*values), max_digits), marks))
 
 
 @lru_cache(maxsize=16)

@@ -79,13 +79,13 @@ class ObjectKeys:
         asked = [*shape.required, *(name for each in shape.members for name in each.properties)]
         asked += [name for other in shape.unlike for name in other.required]
         asked += [name for other in shape.unlike for each in other.members for name in each.properties]
-        self.names = list(declared | dict.fromkeys(asked))
+        self.names = tuple(declared | dict.fromkeys(asked))
         self._indexes = {name: index for index, name in enumerate(self.names)}
         order = context.options.key_order
         self._in_line = (1 << len(declared)) - 1 if order == "schema" else 0  # none may follow a later key
         self._in_turn = self._mask(_always_required(shape)) if order == "required" else 0
         self._closed = context.options.closed and shape.can_be_closed()
-        self._patterns = list(
+        self._patterns = tuple(
             dict.fromkeys(
                 keys for s in (shape, *shape.unlike) for each in s.members for keys, _ in each.patterns
             )
@@ -93,10 +93,10 @@ class ObjectKeys:
         spend(10 + 3 * len(self.names) + len(self.names) ** 2 // 10_000)  # the bit masks grow too
         with context.solver.lock:
             named = [self._named_variants(name, name in declared) for name in self.names]
-            self.classes = list(self._classes({}, languages.ANYTHING))
+            self.classes = tuple(self._classes({}, languages.ANYTHING))
         # Most keys have one variant, which breaks nothing. Its schema alone spares the collector two objects.
         self._named = [each[0].schema if len(each) == 1 and not each[0].breaks else each for each in named]
-        self.needs = [self._mask(other.required) for other in shape.unlike]
+        self.needs = tuple(self._mask(other.required) for other in shape.unlike)
         self.needed = self._mask([name for other in shape.unlike for name in other.required])
         self._most_counted = (
             shape.min_properties if shape.max_properties is None else shape.max_properties + 1
@@ -107,7 +107,7 @@ class ObjectKeys:
             everything, self._mask(shape.required), 0, (1 << len(shape.unlike)) - 1, 0, None
         )
 
-    def _mask(self, names: list[str] | tuple[str, ...]) -> int:
+    def _mask(self, names: Sequence[str]) -> int:
         return sum(1 << self._indexes[name] for name in set(names))
 
     def _named_variants(self, name: str, declared: bool) -> Sequence[Variant]:
@@ -164,15 +164,14 @@ class ObjectKeys:
 
     def variants(self, index: int) -> list[Variant]:
         """The variants of a named key that have a value."""
-        return self.live(self._all_variants(index))
-
-    def _all_variants(self, index: int) -> Sequence[Variant]:
-        return (Variant(named),) if isinstance(named := self._named[index], Schema) else named
+        if isinstance(named := self._named[index], Schema):
+            return [Variant(named)] if self.context.solver.example(named) else []
+        return self.live(named)
 
     def member_schemas(self) -> Iterator[Schema]:
         """Every schema that a member can be read by, whether or not it has a value."""
-        every = (*map(self._all_variants, range(len(self.names))), *(each.variants for each in self.classes))
-        return (variant.schema for variants in every for variant in variants)
+        for each in (*self._named, *(keys.variants for keys in self.classes)):
+            yield from [each] if isinstance(each, Schema) else (variant.schema for variant in each)
 
     def unused(self, progress: ObjectProgress) -> tuple[Exclusion, ...]:
         if progress.unused is not None:

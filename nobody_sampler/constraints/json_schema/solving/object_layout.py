@@ -70,7 +70,7 @@ class ObjectLayout(ObjectKeys):
             first = parts.pop(0) if parts else marks.comma_text
             assert isinstance(first, bytes)
             parts.insert(0, opening + first.removeprefix(marks.comma_text))
-        return Example.of([*parts, b"}"])
+        return Example.of((*parts, b"}"))
 
 
 class _Planner:
