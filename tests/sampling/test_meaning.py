@@ -130,6 +130,9 @@ def test_a_value_is_written_in_an_allowed_spelling(vocabulary, schema, wanted, w
         (INTEGER, "57.25", "57", True),
         (INTEGER | {"minimum": 10}, "5", "50", True),
         (INTEGER, '"2 million"', "2", True),
+        (INTEGER, '"7 days"', "7", False),
+        (INTEGER, '"15%"', "15", False),
+        (DAYS, '"365 days"', "36", True),
         (DATE, '"03/04/2025"', '"0304-01-01"', True),
         (DATE, '"14 March"', '"1430-03-14"', True),
         (STRING, "null", '""', True),
@@ -172,6 +175,21 @@ def test_any_other_value_is_overruled(vocabulary, schema, wanted, written, raise
 def test_keys_marks_and_whitespace_are_no_values(vocabulary, wanted):
     outcome = Outcome(vocabulary, pair(INTEGER), wanted, *texts(5), '{"a": 5 , "z": 1}')
     assert (json.loads(outcome.text), outcome.overruled) == ({"a": 5, "z": 1}, {})
+
+
+@pytest.mark.parametrize("first", ["true", '{"day": 14}'])
+def test_a_model_that_mistook_the_key_gets_another_look(vocabulary, first):
+    scripts = texts(first, '"14 March 2025"', '"2025-03-14"')
+    outcome = Outcome(vocabulary, pair(DATE), *scripts)
+    assert (outcome.text, outcome.overruled) == (scripts[2], {})
+
+
+@pytest.mark.parametrize(("key", "raises"), [("days_to_pay", True), ("weeks", False)])
+def test_a_unit_counts_where_the_key_names_one(vocabulary, key, raises):
+    scripts = [json.dumps({key: value}) for value in ("2 weeks", 2)]
+    answer = Outcome(vocabulary, JsonSchema(record(**{key: INTEGER})), *scripts).answer
+    assert answer.text == scripts[1]
+    assert [each.is_invented for each in answer.findings.values()] == [True] * raises
 
 
 def test_a_number_ends_where_the_model_ended_it(vocabulary):

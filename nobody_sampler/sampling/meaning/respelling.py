@@ -31,6 +31,11 @@ _CLOCK = re.compile(
     r"\d\d?(?::\d\d(?::\d\d(?:\.\d+)?)?)? ?[ap]\.?m\b|\d\d?:\d\d(?::\d\d(?:\.\d+)?)?", re.IGNORECASE
 )
 _OFFSET = re.compile(r"(?:(?<=:\d\d:\d\d)|(?<=\.\d{3})|(?<=\.\d{6})|(?= ?\+)(?<=\d)) ?[-+]\d\d:?\d\d$")
+_MULTIPLIER = r"(?:dozen|hundred|thousand|grand|lakh|crore|[mb]illion|trillion|mi[lo]|mln|[mbt]n|mm|cent)s?"
+_UNITS = (
+    "seconds secs ms minutes mins hours days nights weeks months years cents fraction ratio celsius kelvin"
+    " fahrenheit mm cm km meters metres miles feet inches grams kg lbs pounds ml liters litres bytes kb mb gb"
+)
 _LONGEST_DATE = 64
 
 
@@ -66,7 +71,7 @@ def folded(text: str) -> str:
 def _numerals(text: str, slot: Slot) -> list[str]:
     """`$1,250.50` gives `1250.50` and `1250.5`. A unit is dropped only if the key names it."""
     amount = _AMOUNT.fullmatch(text)
-    if not amount or (amount[1] and amount[2]) or (amount[4] and not _names_unit(slot.key, amount[4])):
+    if not amount or (amount[1] and amount[2]) or (amount[4] and not _words(amount[4]) <= _words(slot.key)):
         return []
     if slot.in_list and re.match(r"0\d", text):  # the end of `[1,050]`
         return []
@@ -80,9 +85,17 @@ def _numerals(text: str, slot: Slot) -> list[str]:
     return []
 
 
-def _names_unit(key: str, unit: str) -> bool:
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", key)
-    return unit.lower().removesuffix("s") in [word.lower().removesuffix("s") for word in words]
+def lost_only_its_unit(wanted: Wanted, written: str, slot: Slot) -> bool:
+    """True for `7` in place of `"7 days"`, unless the key asks for another unit or the word multiplies."""
+    found = re.fullmatch(r"(.*\d) ?(%|°[CF]?|[^\W\d]{2,})", wanted.content.strip())
+    if not found or re.fullmatch(_MULTIPLIER, found[2].lower()) or _words(_UNITS) & _words(slot.key):
+        return False
+    return any(Decimal(each) == Decimal(written) for each in _numerals(found[1], slot))
+
+
+def _words(name: str) -> set[str]:
+    """`daysToPay` gives `day`, `to` and `pay`."""
+    return {word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
 
 
 def _dates_and_times(text: str) -> list[str]:

@@ -14,7 +14,13 @@ from typing import NamedTuple
 from nobody_sampler.constraints.parts import CONTAINERS, SCALARS, Part
 from nobody_sampler.constraints.places import is_listed
 from nobody_sampler.sampling.meaning.reading import Slot, Wanted, read_value
-from nobody_sampler.sampling.meaning.respelling import NULLS, folded, spellings, wants_null
+from nobody_sampler.sampling.meaning.respelling import (
+    NULLS,
+    folded,
+    lost_only_its_unit,
+    spellings,
+    wants_null,
+)
 
 _MORE_NUMBER = r"[.eEkKM]|[, /]?\d|\s*(?:thousand|[mb]illion)"
 _NUMBER_OR_TIME = re.compile(
@@ -79,6 +85,8 @@ class Site(NamedTuple):
             return False
         if self.part.kind in CONTAINERS or re.match(r"\{|\[\s*[\[{]", own):
             return True
+        if re.match(r"(?i)true|false", own) and re.match(r"\W*\d{4}-\d\d", self.written):
+            return True  # it took a key such as `bought` for a question, and may well know the date
         prose = r"[^\W\d]{2}" if self.part.kind == "number" else r"[^\W\d]\S* [^\W\d]\S* [^\W\d]"
         return self.is_alone and bool(re.match(rf"[\[`*]|{prose}", own))
 
@@ -125,6 +133,8 @@ class Site(NamedTuple):
             return True
         if self.part.kind == "null":
             return any(map(str.isdigit, wanted.text))
+        if self.part.kind == "number" and lost_only_its_unit(wanted, self.written, self.slot):
+            return False
         has_digits = self.part.kind == "number" or bool(_NUMBER_OR_TIME.fullmatch(self._written_value()))
         return has_digits and not is_listed(self.part)
 
