@@ -129,4 +129,4 @@ def test_a_sure_model_needs_no_mask_until_its_states_keep_coming_back(
     assert [chain.sample(logits) for _ in range(3)] == [token] * 3
     assert not masks
     assert [chain.sample(logits) for _ in range(600)] == [token] * 600
-    assert len(masks) == 1
+    assert len(masks) == (0 if isinstance(config.terminal, steps.Greedy) else 1)

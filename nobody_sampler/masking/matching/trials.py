@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from nobody_sampler.masking.masks import TokenMask, TrialMask, WholeMaskNeededError
+from nobody_sampler.masking.parsing import State
 
 from .masker import Position
 from .routes import Router
@@ -27,12 +28,19 @@ def quick_mask(router: Router, position: Position, expected: int = USUAL_TRIES) 
     mask: TokenMask | None = state.mask
     if mask is not None:
         return mask
-    if state.tries_left is None:
+    # One try is always worth it, as the token has to be read anyway.
+    if expected > 1 and _charged(router, state, _TRIES_PER_QUESTION) < (0 if state.verdicts else expected):
+        return router.mask(position)
+    return _Trials(router, position)
+
+
+def _charged(router: Router, state: State, tries: int) -> float:
+    """Count some tries against a state, and return how many more are worth making."""
+    if (left := state.tries_left) is None:
         worth = _MOST_TRIES if router.has_gaps else router.masker.mask_effort(state) * _TRIES_PER_STEP
-        state.tries_left = min(_FREE_TRIES + worth, _MOST_TRIES)
-    state.tries_left -= _TRIES_PER_QUESTION
-    is_worth = state.tries_left >= (0 if state.verdicts else expected)
-    return _Trials(router, position) if is_worth else router.mask(position)
+        left = min(_FREE_TRIES + worth, _MOST_TRIES)
+    state.tries_left = left - tries
+    return left - tries
 
 
 class _Trials(TrialMask):
@@ -49,16 +57,11 @@ class _Trials(TrialMask):
         return is_known and (bool(self._router.step(self._position, token)) or self._tried([token])[0])
 
     def verdicts(self, tokens: list[int], count: int) -> list[bool]:
-        state = self._state
-        known: list[Any] = [*map(state.verdicts.get, tokens), None]
-        first_new = 0 if self._router.has_gaps else known.index(None)
-        state.tries_left = left = (state.tries_left or 0) - _TRIES_PER_QUESTION
-        if first_new >= min(count, len(tokens)):
-            return known[:first_new]
-        if (new := known[: min(count, len(tokens))].count(None)) > left:
+        known: list[Any] = [*map(self._state.verdicts.get, tokens), None]
+        count, first_new = min(count, len(tokens)), 0 if self._router.has_gaps else known.index(None)
+        if _charged(self._router, self._state, _TRIES_PER_QUESTION + known[:count].count(None)) < 0:
             raise WholeMaskNeededError
-        state.tries_left = left - new
-        return self._tried(tokens[:count])
+        return known[:first_new] if first_new >= count else self._tried(tokens[:count])
 
     def _tried(self, tokens: list[int]) -> list[bool]:
         router, position = self._router, self._position

@@ -153,7 +153,7 @@ class Parser:
         offset, end = 0, len(data)
         can_end = used_text = False
         while True:
-            if len(threads) > _FEW_THREADS:
+            if len(threads) > _FEW_THREADS and offset < end:
                 spend(len(threads) // 8)
                 byte = data[offset]
                 threads = tuple([t for t in threads if (edges := t[0].known_edges) is None or byte in edges])
