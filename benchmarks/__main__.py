@@ -23,9 +23,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add_data_option(parser)
     data = parser.parse_args().data
-    json_ratios = masks.run(data)
-    masks.run(data, every=5, encoding=large_encoding())
-    masks.run(data, every=5, kind="bounded_json")
+    json_ratios = masks.run(data, every=3)
+    masks.run(data, every=10, encoding=large_encoding())
+    masks.run(data, every=10, kind="bounded_json")
     masks.run(data, every=60, peer=Xgrammar)
     masks.run(data, every=20, peer=Glrmask)
     grammar_ratios = real_grammars.run(data) | grammar_masks.run()

@@ -13,7 +13,7 @@ import ctypes
 import gc
 import json
 import random
-from time import perf_counter
+from time import thread_time
 
 import llama_cpp
 import llguidance
@@ -51,14 +51,14 @@ def on_fresh_row(pick, size):
 
     def timer(row):
         buffer[:] = row
-        started = perf_counter()
+        started = thread_time()
         pick(buffer)
-        return perf_counter() - started
+        return thread_time() - started
 
     return timer
 
 
-def llama_timer(config, size, clock=perf_counter):
+def llama_timer(config, size):
     parameters = llama_cpp.llama_sampler_chain_default_params()
     parameters.no_perf = True
     chain = llama_cpp.llama_sampler_chain_init(parameters)
@@ -71,9 +71,9 @@ def llama_timer(config, size, clock=perf_counter):
         data = records.ctypes.data_as(llama_cpp.llama_token_data_p)
         candidates = llama_cpp.llama_token_data_array(data=data, size=size, selected=-1, sorted=False)
         pointer = ctypes.byref(candidates)
-        started = clock()
+        started = thread_time()
         llama_cpp.llama_sampler_apply(chain, pointer)
-        elapsed = clock() - started
+        elapsed = thread_time() - started
         assert candidates.selected >= 0
         return elapsed
 
@@ -160,10 +160,10 @@ def our_step(config, vocabulary):
     chain = config.compile(vocabulary)
 
     def step(row, token):
-        started = perf_counter()
+        started = thread_time()
         chain.sample(row, accept=False)
         chain.accept(token)
-        return perf_counter() - started
+        return thread_time() - started
 
     return step
 
@@ -174,10 +174,10 @@ def peers_step(schema, tokenizer, llama):
 
     def step(row, token):
         address, size = bitmask.ctypes.data, bitmask.nbytes
-        started = perf_counter()
+        started = thread_time()
         matcher.unsafe_compute_mask_ptr(address, size)
         accepted = matcher.consume_token(token)
-        elapsed = perf_counter() - started
+        elapsed = thread_time() - started
         assert accepted
         return elapsed + llama(row)
 

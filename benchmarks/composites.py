@@ -5,7 +5,7 @@ turns at the same rows of logits, on one thread, and both have seen those rows b
 over the rows of each row's median time.
 """
 
-from time import perf_counter
+from time import thread_time
 
 import numpy as np
 
@@ -32,9 +32,9 @@ def time_picks(chains, rows):
         for index, row in enumerate(rows):
             for chain, times in ((chains[which], timed[which]) for which in order):
                 buffer[:] = row
-                started = perf_counter()
+                started = thread_time()
                 chain.sample(buffer)
-                times[index] = perf_counter() - started
+                times[index] = thread_time() - started
         for chain in chains:
             chain.reset()
     return 1e6 * np.median(seconds, axis=0).mean(axis=1)

@@ -17,7 +17,7 @@ from benchmarks.engines import Llguidance, Ours, Xgrammar, replay
 from benchmarks.grammar_cases import CASES
 from benchmarks.llama3 import llama3_encoding, llama3_end_ids
 
-clock = time.perf_counter_ns
+clock = time.thread_time_ns
 
 
 def measure(engines, case, texts, encode):

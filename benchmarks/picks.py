@@ -87,7 +87,7 @@ def peers_times(llama, tokenizer, syntax, source, tokens, rows):
 def compare(config, samples, load, their_tokenizer):
     """Microseconds for each token: ours the first time, ours again, and the peers'."""
     PROCESS.forget()
-    vocabulary, llama, times = load(), llama_timer(config, samples[0][3].shape[1], thread_time), []
+    vocabulary, llama, times = load(), llama_timer(config, samples[0][3].shape[1]), []
     with frozen():
         for sample in samples:
             with suppress(SamplerError):

@@ -9,7 +9,7 @@ starts cold. In every later request one tool has changed, and each engine may us
 import argparse
 import gc
 import json
-from time import perf_counter_ns
+from time import thread_time_ns
 
 import numpy as np
 
@@ -48,11 +48,11 @@ def request(schemas, number):
 
 def measure(engine, tools, turns):
     """Microseconds for each of `ROWS`."""
-    started = perf_counter_ns()
+    started = thread_time_ns()
     calls = engine.start("tools", tools)
     calls[0]()
-    to_first_mask = perf_counter_ns() - started
-    first, again = ([replay(engine, calls, tokens, perf_counter_ns) for tokens in turns] for _ in range(2))
+    to_first_mask = thread_time_ns() - started
+    first, again = ([replay(engine, calls, tokens, thread_time_ns) for tokens in turns] for _ in range(2))
     assert None not in first, f"{engine.name} refused a turn"
     means = np.concatenate(first).mean(), np.concatenate(again).mean()
     return np.array([to_first_mask, *means, to_first_mask + sum(first[0])]) / 1000
