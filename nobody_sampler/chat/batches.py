@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from nobody_sampler.chat.model import Pool, Request
-from nobody_sampler.chat.passes import Ahead, Chances, Passes
+from nobody_sampler.chat.passes import Latest, Passes, likely
 from nobody_sampler.chat.reply import Reply
 
 _PASS_COST = 24  # tokens
@@ -46,22 +46,23 @@ class FailedReply(Reply):
 class _Row:
     """A reply in a batch."""
 
-    def __init__(self, reply: Reply, ahead: Ahead) -> None:
-        self.reply, self.ahead = reply, ahead
+    def __init__(self, reply: Reply) -> None:
+        self.reply, self.latest = reply, Latest()
 
-    def request(self, least_chance: float | None) -> Request | None:
+    def request(self, passes: Passes, sharing: int) -> Request | None:
         """Go on as far as the latest pass allows. Gives what the next must run, or `None` at the end."""
         try:
             while self.reply.finish_reason is None:
                 tokens, guesses = self.reply._request()
-                if (row := self.ahead.row_after(tokens)) is None:
-                    likely = self.ahead.likely(tokens, guesses, least_chance) if least_chance else []
-                    return tokens + [token for token, _ in likely], 1 + len(likely)
+                if (row := self.latest.row_after(tokens)) is None:
+                    room = passes.context_size - len(tokens) if passes.may_guess else 0
+                    draft = [token for token, _ in likely(guesses, room, sharing / (sharing + _PASS_COST))]
+                    return tokens + draft, 1 + len(draft)
                 self.reply._take(row)
             self.reply.completed()
         except Exception as error:  # a user's own step may raise anything
             self.reply = FailedReply(error)
-        self.ahead.latest = [], []
+        self.latest = Latest()
         return None
 
 
@@ -80,24 +81,23 @@ def _finished_alone(reply: Reply) -> Reply:
 
 
 def _together(replies: Iterator[Reply], pool: Pool, passes: Passes, size: int) -> Iterator[Reply]:
-    chances, rows, waiting = Chances(), deque[_Row](), dict[_Row, Request]()
+    rows, waiting = deque[_Row](), dict[_Row, Request]()
     failure = None
     while True:
         sharing = len(waiting) or size
-        least = sharing / (sharing + _PASS_COST) if passes.may_guess else None
-        waiting = {row: request for row in waiting if (request := row.request(least))}
+        waiting = {row: request for row in waiting if (request := row.request(passes, sharing))}
         while rows and rows[0] not in waiting:
             yield rows.popleft().reply
         while failure is None and len(waiting) < size and len(rows) < _MOST_HELD * size:
             try:
-                rows.append(row := _Row(next(replies), Ahead(chances, passes.context_size)))
+                rows.append(row := _Row(next(replies)))
             except Exception as error:  # the end of the replies, or a fault in reading their texts
                 failure = error
             else:
-                waiting |= {row: request} if (request := row.request(least)) else {}
+                waiting |= {row: request} if (request := row.request(passes, sharing)) else {}
         if waiting:
             for (row, (tokens, _)), logits in zip(waiting.items(), pool(list(waiting.values())), strict=True):
-                row.ahead.latest = tokens, list(logits)
+                row.latest = Latest(tokens, list(logits))
         elif not rows and failure is not None:
             break
     if not isinstance(failure, StopIteration):

@@ -6,17 +6,17 @@ before it have really been picked, so guesses change how many passes a reply tak
     guesses with chances of 0.9, 0.8 and 0.3     1 + 0.9 + 0.72 + 0.22 tokens are expected
     passes that cost 1.2, 1.3 and 1.7 single ones    1.9 / 1.2, 2.62 / 1.3, 2.84 / 1.7: run two
 
-Both figures are learnt as the chat goes: the costs by the clock, and the chances by checking every guess, run
-or not, against the token that came.
+Both figures are learnt as the chat goes: the costs by the clock, and the chances in `sampling.drafting`.
 """
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from statistics import median
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,6 @@ _CPU_SHARE, _FREE_SHARE = 0.25, 0.01  # what a guess adds to a pass: until it is
 _LEAST_GAIN = 1.1  # the estimates are rough
 _LEAST_CHANCE = 0.05
 _SHORTEST_PASS = 0.004  # seconds; below that, guessing takes too large a share of the time
-_TRUST = 4  # a guess's own chance counts as much as this many checked guesses
 
 
 class Passes:
@@ -43,89 +42,59 @@ class Passes:
         self.model, self.context_size, self.may_guess = model, context_size, drafts is not False
         self._drafts = False if drafts is None and not model.is_precise else drafts
         self._timings = Timings()
-        self._ahead = Ahead(Chances(), context_size)
+        self._latest = Latest()
 
     def forget(self) -> None:
         """Begin a reply. The model may have been changed since the last."""
-        self._ahead = Ahead(self._ahead.chances, self.context_size)
+        self._latest = Latest()
 
     def next_logits(self, tokens: list[int], guesses: Iterator[Guess]) -> NDArray[np.float32]:
         """The logits after `tokens`. The guesses at what follows them are read only if a pass is needed."""
-        if (row := self._ahead.row_after(tokens)) is not None:
+        if (row := self._latest.row_after(tokens)) is not None:
             return row
         started, draft = perf_counter(), self._draft(tokens, guesses)
         started = started if draft else perf_counter()  # a single pass is timed as it is with no guessing
         rows = self.model.logits(tokens + draft, 1 + len(draft))
-        if self._ahead.latest[0][: len(tokens) - 1] == tokens[:-1]:  # so no prompt was run
+        if self._latest.tokens[: len(tokens) - 1] == tokens[:-1]:  # so no prompt was run
             self._timings.note(len(draft), perf_counter() - started)
-        self._ahead.latest = tokens + draft, list(rows)
-        return self._ahead.latest[1][0]
+        self._latest = Latest(tokens + draft, list(rows))
+        return self._latest.rows[0]
 
     def _draft(self, tokens: list[int], guesses: Iterator[Guess]) -> list[int]:
         """The first guesses, as many as give the most tokens for the time."""
         if self._drafts is False or (self._drafts is None and self._timings.single() < _SHORTEST_PASS):
             return []
-        room = self.model.draft_room(len(tokens), _MOST_GUESSES)
-        likely = self._ahead.likely(tokens, islice(guesses, room), _LEAST_CHANCE)
+        room = self.model.draft_room(len(tokens), self.context_size - len(tokens))
+        made = list(likely(guesses, room, _LEAST_CHANCE))
         expected, best, best_gain = 1.0, 0, 1.0 if self._drafts else _LEAST_GAIN
-        for count, (_, chance) in enumerate(likely, 1):
+        for count, (_, chance) in enumerate(made, 1):
             expected += chance
             cost = 1 + _FREE_SHARE * count if self._drafts else self._timings.cost(count)
             if expected / cost > best_gain:
                 best, best_gain = count, expected / cost
-        return [token for token, _ in likely[:best]]
+        return [token for token, _ in made[:best]]
 
 
-class Chances:
-    """How often guesses have been right, by the chance that they claimed."""
+class Latest(NamedTuple):
+    """The sequence of a reply's latest pass, and the rows of logits after its last tokens."""
 
-    def __init__(self) -> None:
-        self._checked, self._right = Counter[float](), Counter[float]()
-
-    def of(self, guess: Guess) -> float:
-        """The chance that this guess is right, if those before it were."""
-        kind = round(guess.chance, 1)
-        return (self._right[kind] + _TRUST * guess.chance) / (self._checked[kind] + _TRUST)
-
-    def check(self, guesses: list[Guess], tokens: list[int]) -> None:
-        """Count the guesses against the tokens that came, up to the first wrong one."""
-        for guess, token in zip(guesses, tokens, strict=False):
-            self._checked[kind := round(guess.chance, 1)] += 1
-            if guess.token != token:
-                break
-            self._right[kind] += 1
-
-
-class Ahead:
-    """What was guessed and run ahead of one reply.
-
-    Attributes:
-        latest: the sequence of its latest pass, and the rows after the last tokens of that.
-    """
-
-    def __init__(self, chances: Chances, context_size: int) -> None:
-        self.chances, self._context_size = chances, context_size
-        self.latest: tuple[list[int], list[NDArray[np.float32]]] = ([], [])
-        self._guessed: tuple[int, list[Guess]] = (0, [])  # the latest, and how many tokens came before them
+    tokens: Sequence[int] = ()
+    rows: Sequence[NDArray[np.float32]] = ()
 
     def row_after(self, tokens: list[int]) -> NDArray[np.float32] | None:
-        """The logits after `tokens`, if the latest pass gave them."""
-        run, rows = self.latest
-        is_known = 0 <= len(run) - len(tokens) < len(rows) and run[: len(tokens)] == tokens
-        return rows[len(tokens) - len(run) - 1] if is_known else None
+        """The logits after `tokens`, if this pass gave them."""
+        beyond = len(self.tokens) - len(tokens)
+        is_known = 0 <= beyond < len(self.rows) and self.tokens[: len(tokens)] == tokens
+        return self.rows[-beyond - 1] if is_known else None
 
-    def likely(self, tokens: list[int], guesses: Iterator[Guess], least: float) -> list[Guess]:
-        """The first guesses, each with the chance that all up to it are right, down to `least`."""
-        start, made = self._guessed
-        self.chances.check(made, tokens[start:])
-        self._guessed = _, made = len(tokens), []
-        likely, chance = [], 1.0
-        for guess in islice(guesses, max(min(_MOST_GUESSES, self._context_size - len(tokens)), 0)):
-            made.append(guess)
-            if (chance := chance * self.chances.of(guess)) < least:
-                break
-            likely.append(Guess(guess.token, chance))
-        return likely
+
+def likely(guesses: Iterator[Guess], room: int, least: float) -> Iterator[Guess]:
+    """At most `room` guesses, each with the chance that all up to it are right, down to `least`."""
+    chance = 1.0
+    for guess in islice(guesses, max(min(room, _MOST_GUESSES), 0)):
+        if (chance := chance * guess.chance) < least:
+            return
+        yield Guess(guess.token, chance)
 
 
 class Timings:

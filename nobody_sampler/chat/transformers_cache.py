@@ -44,7 +44,7 @@ class TransformersCache:
         if (len(self._tokens) > self._short_length) != (len(tokens) > self._short_length):
             kept = 0
         with self._torch.inference_mode():
-            if kept and self._is_keys_and_values() and (not stale or self._cut_back(stale)):
+            if kept and holds_keys_and_values(*self._cache.values()) and (not stale or self._cut_back(stale)):
                 return self._run(tokens, kept, count)
             if kept >= _LEAST_STATE and not stale and (len(tokens) - kept - 1) * STEP_COST < len(tokens):
                 rows = [self._run(tokens[: end + 1], end, 1) for end in range(kept, len(tokens))]
@@ -53,16 +53,13 @@ class TransformersCache:
 
     def draft_room(self, length: int, wanted: int) -> int:
         """How many of `wanted` tokens can follow `length` others and be cut off; 0 before any pass."""
-        if not self._cache or not self._is_keys_and_values():
+        if not self._cache or not holds_keys_and_values(*self._cache.values()):
             return 0
         (cache,) = self._cache.values()
         # A sliding layer keeps one token fewer than its window.
         limits = [layer.sliding_window - 1 for layer in cache.layers if layer.is_sliding]
         limits += [self._short_length] * (length <= self._short_length)
         return max(min([wanted, *(limit - length for limit in limits)]), 0)
-
-    def _is_keys_and_values(self) -> bool:
-        return holds_keys_and_values(*self._cache.values())
 
     def _cut_back(self, count: int) -> bool:
         """Drop the last `count` tokens, unless a sliding window has forgotten those before them."""

@@ -112,7 +112,7 @@ class TimedModel:
     [
         (TimedModel(lambda count: 0.02), 1.0, 0.1, 0.13),  # a GPU
         (TimedModel(lambda count: 0.04 + 0.01 * count), 0.8, 0.4, 0.7),  # a CPU
-        (TimedModel(lambda count: 0.04 + 0.01 * count), 0.0, 1.0, 1.02),  # guesses that only look good
+        (TimedModel(lambda count: 0.04 + 0.01 * count), 0.0, 1.0, 1.02),  # guesses that are never right
         (TimedModel(lambda count: 0.05 * count), 0.8, 1.0, 1.02),  # nothing to gain
         (TimedModel(lambda count: 0.001), 1.0, 1.0, 1.0),  # too quick to be worth guessing for
         (TimedModel(lambda count: 0.02, is_precise=False), 1.0, 1.0, 1.0),
@@ -122,7 +122,7 @@ def test_by_default_guesses_are_run_only_while_they_pay(model, right, least, mos
     monkeypatch.setattr(passes, "perf_counter", lambda: model.now)
     source, tokens = passes.Passes(model, None, 4096), [0]
     for is_wrong in np.random.default_rng(0).random(1000) >= right:
-        source.next_logits(tokens, iter([Guess(0, 0.8)] * 8))
+        source.next_logits(tokens, iter([Guess(0, right)] * 8))
         tokens = [*tokens, int(is_wrong)]
     assert least <= round(model.now / (1000 * model.seconds(1)), 6) <= most
 

@@ -148,11 +148,13 @@ def test_memory_stays_level_and_a_finished_reply_holds_no_logits():
         return with_replies, tracemalloc.get_traced_memory()[0]
 
     next(replies)
+    gc.freeze()  # so that a collection does not walk torch's objects
     tracemalloc.start()
     try:
         (_, early), (with_replies, late) = held_after(8), held_after(40)
     finally:
         tracemalloc.stop()
+        gc.unfreeze()
     row_of_logits = 4 * 49152
     assert late - early < 10 * row_of_logits and with_replies - late < 40 * row_of_logits / 4
 

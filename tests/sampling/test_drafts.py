@@ -47,6 +47,15 @@ def test_a_source_that_is_often_wrong_gives_way_to_one_that_is_right(vocabulary)
     assert not guessed[1] and all(guessed[-3:])
 
 
+def test_a_hint_that_only_looks_good_loses_its_chance(vocabulary):
+    chances = []
+    for _ in range(12):
+        chain = started(build_sampler(), vocabulary, [A, B, C, D] * 4, [A])
+        chances.append(next(chain.setup.guesses(chain.now)).chance)
+        chain.accept(D), chain.draft(1)
+    assert chances[0] > 0.5 and chances[-1] < 0.15
+
+
 def test_forced_bytes_are_guessed_with_no_prompt(vocabulary):
     assert started(build_sampler().constrain_with_regex("abcd"), vocabulary).draft(8) == [AB, CD]
 
