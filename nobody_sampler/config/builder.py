@@ -282,9 +282,20 @@ class BuilderMethods(Generic[_Config]):
         """Never complete any of these sequences of token ids."""
         return self._adding(steps.BadWords, sequences=sequences)
 
-    def ban_phrases(self, phrases: str | Iterable[str], case_sensitive: bool = False) -> Self:
+    def ban_phrases(
+        self, phrases: _Texts = (), case_sensitive: bool = False, stems: _Texts = (), patterns: _Texts = ()
+    ) -> Self:
         """Keep these phrases out of the text, as whole words and in any tokenization."""
-        return self._adding(steps.BanPhrases, phrases=phrases, case_sensitive=case_sensitive)
+        lists = {"phrases": phrases, "stems": stems, "patterns": patterns}
+        return self._adding(steps.BanPhrases, case_sensitive=case_sensitive, **lists)
+
+    def ban_stems(self, stems: _Texts, case_sensitive: bool = False) -> Self:
+        """Ban phrases whose last word may have any ending: `shiver` also bans `shivering`."""
+        return self.ban_phrases((), case_sensitive, stems=stems)
+
+    def ban_patterns(self, patterns: _Texts, case_sensitive: bool = False) -> Self:
+        """Ban whatever `re.search` would find with one of these regular expressions."""
+        return self.ban_phrases((), case_sensitive, patterns=patterns)
 
     def min_tokens(self, count: int) -> Self:
         """Ban the end tokens and the stop ids until `count` tokens have been generated."""
@@ -319,6 +330,9 @@ class BuilderMethods(Generic[_Config]):
     def adaptive_p(self, target: float, decay: float = 0.9) -> _Config:
         """Favour the tokens whose probability is near `target`. Put a filter such as `min_p` first."""
         return self._adding(steps.AdaptiveP, target=target, decay=decay).build()
+
+
+_Texts = str | Iterable[str]
 
 
 def _take_other_names() -> None:

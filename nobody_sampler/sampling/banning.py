@@ -100,7 +100,7 @@ class Bans(Judge):
     def _drop_completing(self, now: Moment, left: Floats) -> None:
         assert now.phrases is not None
         is_last = self.setup.guide is None and now.count + 1 == self.setup.max_tokens
-        ids = np.fromiter(self.guard.completing(now.phrases.readings, is_last), np.intp)
+        ids = self.guard.completing(now.phrases.readings, is_last)
         left[ids[ids < len(left)]] = -np.inf
 
 

@@ -9,21 +9,27 @@ and go on with whichever has the fewest phrases left.
 from __future__ import annotations
 
 import heapq
+import sys
+from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
+from nobody_sampler.constraints import Constraint
+from nobody_sampler.constraints.fixed_texts import fixed_texts
 from nobody_sampler.errors import ConstraintError, LimitError, TokenRejectedError
 from nobody_sampler.masking.matching import Guide, Position
 from nobody_sampler.sampling.phrase_guard import Ending, PhraseGuard, Phrases, Readings, TokenKinds
 from nobody_sampler.sampling.record import Moment
-from nobody_sampler.steps.phrases import BanPhrases
+from nobody_sampler.steps.phrases import BanPhrases, PhraseFinder
 from nobody_sampler.vocabulary.vocabulary import derived
 
-_HORIZON = 512  # tokens of a route that are looked at
+_HORIZON = 512  # tokens of a route that are looked at after a pick; before the first, all are
 _TRIES = 3000  # changed tokens, in one search
+_LONGER = 32  # times that a token is repeated, to get past a word that a pattern bans
 _FEW = 64  # up to this many allowed tokens are all tried
 # First bytes of characters that are nearly all punctuation, symbols or Han, and thus continue no word.
 _NO_LETTERS = frozenset((0xC2, *range(0xE2, 0xEA), *range(0xEF, 0xF5)))
+_REMEDY = "A ban covers all of the text. Take it off the list, or let the constraint do without that text."
 
 
 def last_text(guard: PhraseGuard, moment: Moment) -> tuple[Moment, bytes, bool]:
@@ -47,15 +53,22 @@ def phrases_after(guard: PhraseGuard, guide: Guide | None, moment: Moment, max_t
     assert moment.before is not None
     here, (kept, text, is_last) = moment.before.phrases, last_text(guard, moment)
     assert here is not None and kept.phrases is not None
+    if guard.has_patterns:  # their automata grow with the text
+        guard.ceiling.enforce()
     readings, found = guard.read(kept.phrases.readings, text, is_last)
     rest = here.ending[1:] if here.ending and here.ending[0] == moment.token else None
     if found or is_last:
         return Phrases(readings, rest, not found)
     is_at_phrase, unread = guard.ends_badly(readings), readings[0][2]
-    is_hopeless = is_at_phrase and bool(unread) and unread[0] in _NO_LETTERS
+    is_hopeless = (
+        is_at_phrase
+        and bool(unread)
+        and unread[0] in _NO_LETTERS
+        and guard.ends_badly(readings, PhraseFinder)
+    )
     if guide is None or moment.position is None:
-        depth = 3 if max_tokens is None or moment.count > max_tokens else min(max_tokens - moment.count, 3)
-        is_stuck = is_hopeless or (is_at_phrase and not _goes_on(guard, readings, depth))
+        room = _LONGER if max_tokens is None or moment.count > max_tokens else max_tokens - moment.count
+        is_stuck = is_hopeless or (is_at_phrase and not _goes_on(guard, readings, min(room, _LONGER)))
         return Phrases(readings, None, not is_stuck)
     is_late = moment.before.position is not None and guide.tokens_left(moment.before.position) == 0
     ending = (
@@ -75,15 +88,30 @@ def _goes_on(guard: PhraseGuard, readings: Readings, depth: int) -> bool:
         if token in guard.end_ids or (unread and not 0x80 <= text[0] < 0xC0):
             continue
         then, found = guard.read(readings, text)
-        if not found and (not guard.ends_badly(then) or (unread and _goes_on(guard, then, depth - 1))):
+        if not found and (
+            not guard.ends_badly(then) or (unread and _goes_on(guard, then, min(depth, 3) - 1))
+        ):
+            return True
+        if not (found or unread or guard.read(then, text * (depth - 1), True)[1]):
             return True
     return False
+
+
+def check_fixed_texts(guard: PhraseGuard, constraint: Constraint) -> None:
+    """Raise if a ban rules out some markup, a declared key or a listed value, even an optional one."""
+    for what, text in fixed_texts(constraint):
+        for phrase in guard.read(guard.blank, text.encode(errors="replace"), True)[1]:
+            raise ConstraintError(
+                f"The ban on {phrase!r:.80} rules out the constraint's {what} {text.strip()!r:.80}.",
+                place=BanPhrases.name,
+                remedy=_REMEDY,
+            )
 
 
 def known_ending(guard: PhraseGuard, guide: Guide, now: Moment) -> Ending:
     """A way to finish the constrained text from here without a phrase, or an error that names one."""
     assert now.phrases is not None and now.position is not None
-    search, (readings, ending, _) = _Search(guard, guide), now.phrases
+    search, (readings, ending, _) = _Search(guard, guide, sys.maxsize), now.phrases
     ending = search.ending(now.position, readings) if ending is None else ending
     if ending is None:
         found = search.phrases(now.position, readings, search.route(now.position) or ())
@@ -92,15 +120,14 @@ def known_ending(guard: PhraseGuard, guide: Guide, now: Moment) -> Ending:
         raise ConstraintError(
             f"No way was found to satisfy the constraint{within} without a banned phrase{needed}.",
             place=BanPhrases.name,
-            remedy="The ban covers all the text, keys and markers too. Take the phrase off the list, or "
-            "let the constraint do without it.",
+            remedy=_REMEDY,
         )
     return ending
 
 
 class _Search:
-    def __init__(self, guard: PhraseGuard, guide: Guide) -> None:
-        self._guard, self._guide = guard, guide
+    def __init__(self, guard: PhraseGuard, guide: Guide, horizon: int = _HORIZON) -> None:
+        self._guard, self._guide, self._horizon = guard, guide, horizon
 
     def route(self, position: Position) -> Ending | None:
         """The start of the shortest known ending, unless that is past the budget."""
@@ -110,11 +137,11 @@ class _Search:
             return ()
         if route is None or (left is not None and route.length > left):
             return None
-        return tuple(islice(route, _HORIZON))
+        return tuple(islice(route, self._horizon))
 
     def phrases(self, position: Position, readings: Readings, route: Ending) -> list[str]:
         return self._guard.phrases_in(
-            readings, route, len(route) < _HORIZON if route else position.state.can_end
+            readings, route, len(route) < self._horizon if route else position.state.can_end
         )
 
     def _after(self, position: Position, tokens: Ending) -> Position | None:
@@ -149,10 +176,11 @@ class _Search:
                 tries -= 1
                 if (rest := self.route(position)) is None:
                     continue
+                tries -= (len(changed) + len(rest)) // (2 * _HORIZON)
                 if not (found := self.phrases(position, read, rest)):
                     return changed + rest
                 heapq.heappush(queue, (len(found), len(changed) + len(rest), changed, rest))
-                if len(found) < count:
+                if len(found) < count or tries <= 0:
                     break
         return None
 
@@ -160,7 +188,7 @@ class _Search:
         self, start: Position, readings: Readings, path: Ending, route: Ending, seen: set[object]
     ) -> Iterator[tuple[Ending, Position, Readings]]:
         """Each way to follow `path` and some of `route`, then leave it. The latest turning comes first."""
-        guard, forks = self._guard, []
+        guard, forks = self._guard, deque[tuple[int, Position, Readings]](maxlen=_TRIES)
         position, read = self._after(start, path), guard.read(readings, guard.joined(path))[0]
         for at in range(len(route) + 1):
             if position is None:

@@ -4,22 +4,17 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import lru_cache
 from operator import itemgetter
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from nobody_sampler.steps.phrases import (
-    BLANK,
-    BanPhrases,
-    PhraseFinder,
-    Reading,
-    finder_of,
-    is_idle,
-    is_letter,
-)
+from nobody_sampler.caches import PROCESS, Ceiling, Table
+from nobody_sampler.masking.masks import Ids
+from nobody_sampler.steps.characters import BLANK, Reading, Spelled
+from nobody_sampler.steps.patterns import PatternFinder
+from nobody_sampler.steps.phrases import BanPhrases, PhraseFinder, finders_of, is_idle, is_letter
 from nobody_sampler.steps.pick import Environment
 from nobody_sampler.vocabulary import Vocabulary
 from nobody_sampler.vocabulary.vocabulary import derived
@@ -28,6 +23,9 @@ Readings = tuple[Reading, ...]  # one for each way in which the guard reads the 
 Ending = tuple[int, ...]
 
 _SHORT_TOKENS = 400
+_MOST_ENDINGS = 512  # whose phrases a guard remembers
+
+_matching: Table[object, Ids] = Table(PROCESS, 400, 8)  # the tokens that complete a pattern after a reading
 
 
 class Phrases(NamedTuple):
@@ -71,15 +69,8 @@ def _holders(vocabulary: Vocabulary) -> WeakKeyDictionary[PhraseFinder, dict[tup
     return WeakKeyDictionary()
 
 
-@lru_cache(maxsize=512)
-def _phrases_in(
-    finder: PhraseFinder, reading: Reading, text: bytes, is_last: bool, is_json: bool
-) -> list[str]:
-    return finder.read(reading, text, is_last, is_json)[1]
-
-
 class PhraseGuard:
-    """Under a constraint it also reads the text as JSON would, so that an escape hides no phrase.
+    """Under a constraint it also reads the text with its escapes resolved, so that they hide no phrase.
 
     Args:
         spelled: the special tokens that a constraint makes part of the text; `None` without a constraint.
@@ -89,9 +80,13 @@ class PhraseGuard:
         self, steps: Sequence[BanPhrases], environment: Environment, spelled: Collection[int] | None
     ) -> None:
         assert environment.vocabulary is not None
-        finders = [finder_of(step.phrases, step.case_sensitive) for step in steps]
-        escapes = (False,) if spelled is None else (False, True)
-        self._ways = [(finder, is_json) for finder in finders for is_json in escapes]
+        limits = environment.vocabulary.limits
+        self.ceiling = Ceiling(limits.max_cache_bytes, PROCESS)
+        finders = [finder for step in steps for finder in finders_of(step, limits)]
+        self.ceiling.enforce()
+        self.has_patterns = any(step.patterns for step in steps)
+        self._ways = [(finder, escapes) for finder in finders for escapes in {False, spelled is not None}]
+        self._in_endings: dict[tuple[Readings, bytes, bool], list[str]] = {}
         self.vocabulary, self.end_ids = environment.vocabulary, environment.end_ids
         self._spelled = spelled or ()
         self._stoppers: dict[tuple[str, ...], list[int]] = {}
@@ -110,8 +105,8 @@ class PhraseGuard:
             reading, found = self._ways[0][0].read(readings[0], text, is_last, False)
             return (reading,), found
         after, found = [], []
-        for (finder, is_json), reading in zip(self._ways, readings, strict=False):
-            reading, phrases = finder.read(reading, text, is_last, is_json)
+        for (finder, escapes), reading in zip(self._ways, readings, strict=False):
+            reading, phrases = finder.read(reading, text, is_last, escapes)
             after.append(reading)
             found += phrases
         return tuple(after), found
@@ -119,39 +114,57 @@ class PhraseGuard:
     def phrases_in(self, readings: Readings, tokens: Ending, is_last: bool) -> list[str]:
         """The phrases that these tokens complete. The same ending is asked about at many places."""
         readings, found = self.read(readings, self.joined(tokens[:1]))
-        rest = self.joined(tokens[1:])
-        for (finder, is_json), reading in zip(self._ways, readings, strict=False):
-            found += _phrases_in(finder, reading, rest, is_last, is_json)
-        return found
+        if (rest := self._in_endings.get(key := (readings, self.joined(tokens[1:]), is_last))) is None:
+            if len(self._in_endings) >= _MOST_ENDINGS:
+                self._in_endings.clear()
+            rest = self._in_endings[key] = self.read(*key)[1]
+        return found + rest
 
-    def ends_badly(self, readings: Readings) -> bool:
-        """Would the text hold a phrase if it ended here?"""
-        for at, (finder, is_json) in enumerate(self._ways):
-            if finder.would_end_on_phrase(readings[at], is_json):
+    def ends_badly(self, readings: Readings, kind: type = object) -> bool:
+        """Would the text hold a phrase if it ended here? Only the finders of this `kind` are asked."""
+        for at, (finder, escapes) in enumerate(self._ways):
+            if finder.would_end_on_phrase(readings[at], escapes) and isinstance(finder, kind):
                 return True
         return False
 
-    def completing(self, readings: Readings, is_last: bool) -> Iterator[int]:
+    def completing(self, readings: Readings, is_last: bool) -> Ids:
         """Every text token that would complete a phrase after these readings, some of them twice."""
-        for finder, is_json in self._ways:
-            for token in (*self._holding(finder, is_last, is_json), *self._spelled):
-                if self.read(readings, self.text_of(token), is_last)[1]:
-                    yield token
-        for (finder, is_json), reading in zip(self._ways, readings, strict=False):
-            yield from self._continuing(finder, reading, is_last, is_json)
+        doubtful, sure, of_patterns = list(self._spelled), list[int](), []
+        for (finder, escapes), reading in zip(self._ways, readings, strict=False):
+            if isinstance(finder, PatternFinder):
+                of_patterns.append(self._matching(finder, reading, is_last, escapes))
+            else:
+                doubtful += self._holding(finder, is_last, escapes)
+                sure += self._continuing(finder, reading, is_last, escapes)
+        sure += (token for token in doubtful if self.read(readings, self.text_of(token), is_last)[1])
+        return np.concatenate([np.array(sure, np.intp), *of_patterns])
 
-    def _holding(self, finder: PhraseFinder, is_last: bool, is_json: bool) -> list[int]:
+    def _matching(self, finder: PatternFinder, reading: Reading, is_last: bool, escapes: bool) -> Ids:
+        """The tokens that complete a match. After half an escape, each is read by itself."""
+        spelled, texts, unread = derived(self.vocabulary, Spelled), self.vocabulary.texts, reading[2]
+        key = spelled, finder.after(reading, ""), unread, is_last, escapes
+        if (known := _matching[key]) is not None:
+            return known
+        if b"\\" in unread:
+            sure, doubtful = spelled.tokens[:0], [*spelled.odd, *spelled.tokens.tolist()]
+        else:
+            state = finder.after(reading, "\ufffd" * bool(unread))
+            sure, doubtful = spelled.tokens[finder.found_after(state, spelled, is_last)], spelled.odd
+        others = [token for token in doubtful if finder.read(reading, texts[token], is_last, escapes)[1]]
+        return _matching.put(key, ids := np.append(sure, np.array(others, np.intp)), len(ids))
+
+    def _holding(self, finder: PhraseFinder, is_last: bool, escapes: bool) -> list[int]:
         known = derived(self.vocabulary, _holders).setdefault(finder, {})
-        if (is_last, is_json) not in known:
-            known[is_last, is_json] = [
+        if (is_last, escapes) not in known:
+            known[is_last, escapes] = [
                 token
                 for token, text in enumerate(self.vocabulary.texts)
-                if (not is_json or b"\\" in text) and finder.read(BLANK, text, is_last, is_json)[1]
+                if (not escapes or b"\\" in text) and finder.read(BLANK, text, is_last, escapes)[1]
             ]
-        return known[is_last, is_json]
+        return known[is_last, escapes]
 
     def _continuing(
-        self, finder: PhraseFinder, start: Reading, is_last: bool, is_json: bool
+        self, finder: PhraseFinder, start: Reading, is_last: bool, escapes: bool
     ) -> Iterator[int]:
         """Walk down the sorted tokens for as long as the text before them still makes a difference."""
         texts, tokens = derived(self.vocabulary, _sorted_tokens)
@@ -161,18 +174,18 @@ class PhraseGuard:
             if reading == alone or is_idle(reading):
                 continue
             while low < high and len(texts[low]) == depth:
-                if is_last and finder.read(reading, b"", True, is_json)[1]:
+                if is_last and finder.read(reading, b"", True, escapes)[1]:
                     yield tokens[low]
                 low += 1
             while low < high:
                 prefix = texts[low][: depth + 1]
                 end = bisect_right(texts, prefix, low, high, key=itemgetter(slice(depth + 1)))
-                after, found = finder.read(reading, prefix[-1:], False, is_json)
+                after, found = finder.read(reading, prefix[-1:], False, escapes)
                 if found:
                     yield from tokens[low:end]
                 else:
                     stack.append(
-                        (low, end, depth + 1, after, finder.read(alone, prefix[-1:], False, is_json)[0])
+                        (low, end, depth + 1, after, finder.read(alone, prefix[-1:], False, escapes)[0])
                     )
                 low = end
 

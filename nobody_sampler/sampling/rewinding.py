@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import itemgetter
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from nobody_sampler.errors import LogitsError
 from nobody_sampler.sampling.banning import Bans
 from nobody_sampler.sampling.endings import last_text
 from nobody_sampler.sampling.judges import Draw, Judge, Refusal, steerers
-from nobody_sampler.sampling.phrase_guard import PhraseGuard
+from nobody_sampler.sampling.phrase_guard import PhraseGuard, Readings
 from nobody_sampler.sampling.picking import judges_of, pick
 from nobody_sampler.sampling.record import Moment
 from nobody_sampler.sampling.setup import Setup
@@ -25,6 +26,7 @@ from nobody_sampler.steps.weights import Floats
 _MOST_BARRED = 16  # starts at one moment; after that, the phrase's last token is refused instead
 # Going back costs passes of the model, so a reply may take back this many tokens, and more as it grows.
 _MOST_AT_FIRST, _MOST_PER_TOKEN = 256, 4
+_MOST_HELD = 64  # tokens that a stream holds back; a longer phrase loses its last token instead
 
 
 class Rewinds(Bans):
@@ -36,18 +38,23 @@ class Rewinds(Bans):
         self._judges: Sequence[Judge] = [*steerers(setup), self]
         self._barred: dict[Moment, tuple[int, ...] | None] = {}  # None: the model has no other way on
         self._earliest = self._taken_back = 0
+        self._starts: tuple[Moment | None, dict[Readings, int]] = None, {}
 
     def settled(self, now: Moment, least: int) -> int:
         """How many tokens stand before the start of any phrase in progress; `least` if that is earlier."""
         assert now.phrases is not None
         if all(map(is_idle, now.phrases.readings)):
             return now.count
-        text = b""
-        for moment in reversed(now.generated(least)):
-            text = self.guard.text_of(moment.token) + text
-            if self.guard.read(self.guard.blank, text)[0] == now.phrases.readings:
-                return moment.count - 1
-        return least
+        # For each token so far, what would have been read had the text begun there. Equal ones merge.
+        guard, (last, starts), least = self.guard, self._starts, max(least, now.count - _MOST_HELD)
+        if last is None or last not in (now, now.before):
+            last, starts = now.back_to(least), {}
+        for moment in now.generated(last.count):
+            begun = sorted((*starts.items(), (guard.blank, moment.count - 1)), key=itemgetter(1))
+            text = guard.text_of(moment.token)
+            starts = {guard.read(readings, text)[0]: at for readings, at in begun if at >= least}
+        self._starts = now, starts
+        return max(starts.get(now.phrases.readings, least), least)
 
     def pick(self, now: Moment, row: Floats, earliest: int) -> Moment:
         """The next moment, or one to go back to that has at least `earliest` tokens."""

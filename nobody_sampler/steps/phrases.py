@@ -7,19 +7,23 @@ not grow with their number. A word is a unit only once it is over, since `cat` m
 
 from __future__ import annotations
 
-import codecs
-import json
 import re
 import unicodedata
 from bisect import bisect_left
-from functools import cache, lru_cache
-from typing import Annotated, Any
+from functools import cache
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator, model_validator
 
+from nobody_sampler.caches import PROCESS, Table
 from nobody_sampler.checks import Flag, ListOf, Text
+from nobody_sampler.constraints import compiling
+from nobody_sampler.errors import ConfigError, SamplerError
+from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.steps.base import ProcessorPriority, Runner, ShiftStep
 from nobody_sampler.steps.candidates import Candidates
+from nobody_sampler.steps.characters import INVISIBLE, Reading, characters
+from nobody_sampler.steps.patterns import PatternFinder, checked_pattern
 from nobody_sampler.steps.pick import Environment, Pick
 
 # Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words, so each character is a unit.
@@ -27,22 +31,13 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\u
 _LETTER = f"[^\\W_{_UNSPACED}\U00020000-\U0003ffff]"
 is_letter = re.compile(_LETTER).match
 
-_HEX = "[0-9a-fA-F]"
-_HIGH_HALF = rf"\\u[dD][89abAB]{_HEX}{{2}}"
-_ESCAPE = re.compile(
-    rf"(?P<begun>(?:{_HIGH_HALF})?\\(?:u{_HEX}{{0,3}})?\Z|{_HIGH_HALF}\Z)"
-    rf'|(?:{_HIGH_HALF})?\\u{_HEX}{{4}}|\\["\\/bfnrt]'
-)
 _END = "\uffff"  # no character, so it ends a word and is in no phrase
 # In these scripts, from Hebrew to those of India, a mark is part of its word.
 _MARKED = range(0x590, 0x1AB0)
 # Two letters that folding removes. They stand for a word that no phrase has: in another script, or in those.
 _OTHER_WORDS = ("\u017f", "\u0958")
 _SAME = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u017f": "s", "\u0958": "\u0915\u093c"}
-
-# The trie's nodes that the text has reached, the word in progress, and the bytes of an unfinished character.
-Reading = tuple[tuple[int, ...], str, bytes]
-BLANK: Reading = ((), "", b"")
+_NODE_BYTES = 260
 
 
 @cache
@@ -68,20 +63,38 @@ class _Folding(dict[int, str]):
 
 
 class PhraseFinder:
-    """One list of phrases. It has no state: `read` leads from one `Reading` to the next."""
+    """Phrases and stems. It has no state: `read` leads from one `Reading` to the next."""
 
-    def __init__(self, phrases: tuple[str, ...], case_sensitive: bool) -> None:
+    def __init__(
+        self, phrases: tuple[str, ...], stems: tuple[str, ...], case_sensitive: bool, limits: Limits
+    ) -> None:
         self._case_sensitive = case_sensitive
         self._folding, self._split = _Folding(case_sensitive), _units().findall
         self._edges: list[dict[str, int]] = [{}]
         self._phrase_at: dict[int, str] = {}
-        for phrase in phrases:
-            for spelling in {phrase, *(unicodedata.normalize(form, phrase) for form in ("NFC", "NFD"))}:
-                self._add(spelling, phrase)
+        self._stem_at: dict[int, str] = {}
+        for texts, ends in ((phrases, self._phrase_at), (stems, self._stem_at)):
+            for text in texts:
+                for spelling in _spellings(text):
+                    ends.setdefault(self._added(spelling), text)
+                if self.size > max(limits.max_cache_bytes, DEFAULT_LIMITS.max_cache_bytes):
+                    raise limits.exceeded(
+                        "max_cache_bytes", "The list takes too much memory", BanPhrases.name
+                    )
+        last_units = {unit for edges in self._edges for unit, to in edges.items() if to in self._stem_at}
+        self._stem_sizes: dict[str, set[int]] = {}  # by the first two characters
+        for unit in last_units:
+            self._stem_sizes.setdefault(unit[:2], set()).add(len(unit))
         self._units = {unit for edges in self._edges for unit in edges}
         self._sorted_units = [*sorted(self._units), "\U0010ffff"]
 
-    def _add(self, spelling: str, phrase: str) -> None:
+    @property
+    def size(self) -> int:
+        """About how many bytes it takes."""
+        return _NODE_BYTES * len(self._edges)
+
+    def _added(self, spelling: str) -> int:
+        """Put a phrase in the trie, and return its last node."""
         units = self._split(spelling.strip("\r\n\ufeff").translate(self._folding) + _END)[:-1]
         visible = [at for at, unit in enumerate(units) if unit != " "]
         # A space at an edge says something only beside punctuation, as in " - ".
@@ -92,46 +105,52 @@ class PhraseFinder:
             node = self._edges[node].setdefault(unit, len(self._edges))
             if node == len(self._edges):
                 self._edges.append({" ": node} if unit == " " else {})  # more spaces change nothing
-        self._phrase_at.setdefault(node, phrase)
+        return node
 
-    def read(self, reading: Reading, data: bytes, is_last: bool, is_json: bool) -> tuple[Reading, list[str]]:
-        """The reading after `data`, and the phrases that it completes. `is_json` reads `\\n` as a newline."""
+    def read(self, reading: Reading, data: bytes, is_last: bool, escapes: bool) -> tuple[Reading, list[str]]:
+        """The reading after `data`, and the phrases that it completes. `escapes` reads `\\n` as a newline."""
         nodes, word, unread = reading
         if data[:1] == b" " and data[1:].isalpha() and not (unread or is_last or word[-1:] == "_"):
             units = [word, " "] if word else [" "]  # the commonest kind of token, in a fraction of the time
             word = (data if self._case_sensitive else data.lower())[1:].decode()
         else:
-            units, word, unread = self._cut(word, unread + data, is_last, is_json)
+            units, word, unread = self._cut(word, unread + data, is_last, escapes)
         edges, found = self._edges, []
         for unit in units:
             reached = []
+            if self._stem_at:
+                found += self._stems_of(unit, nodes)
             for node in (*nodes, 0):
                 if (after := edges[node].get(unit)) and after not in reached:
                     reached.append(after)
                     if after in self._phrase_at:
                         found.append(self._phrase_at[after])
             nodes = tuple(reached)
+        if self._stem_at and (stems := self._stems_of(word, nodes)):
+            return ((), _OTHER_WORDS[0], unread), found + stems
         if word and word not in self._units:
-            stem = word.rstrip("_")
-            if not self._sorted_units[bisect_left(self._sorted_units, stem)].startswith(stem):
-                nodes, word = (), _OTHER_WORDS[ord(stem[-1]) in _MARKED] + word[len(stem) :]
+            bare = word.rstrip("_")
+            if not self._sorted_units[bisect_left(self._sorted_units, bare)].startswith(bare):
+                nodes, word = (), _OTHER_WORDS[ord(bare[-1]) in _MARKED] + word[len(bare) :]
         return (nodes, word, unread), found
 
-    def _cut(self, word: str, data: bytes, is_last: bool, is_json: bool) -> tuple[list[str], str, bytes]:
+    def _stems_of(self, word: str, nodes: tuple[int, ...]) -> list[str]:
+        """The stems that end somewhere in this word."""
+        sizes = (*self._stem_sizes.get(word[:1], ()), *self._stem_sizes.get(word[:2], ()))
+        ends = [self._edges[node].get(word[:size]) for size in sizes for node in (*nodes, 0)]
+        return [self._stem_at[end] for end in dict.fromkeys(ends) if end in self._stem_at]
+
+    def _cut(self, word: str, data: bytes, is_last: bool, escapes: bool) -> tuple[list[str], str, bytes]:
         """The units that are complete, the word in progress, and the bytes that cannot be read yet."""
-        text, used = codecs.utf_8_decode(data, "replace", is_last)
-        unread = data[used:]
-        if is_json and "\\" in text:
-            text, begun = _unescaped(text + _END * is_last)
-            unread = begun.encode() + unread
+        text, unread = characters(data, is_last, escapes)
         units = self._split(word + text.translate(self._folding) + _END * is_last)
         return units, units.pop() if units and is_letter(units[-1]) else "", unread
 
-    def would_end_on_phrase(self, reading: Reading, is_json: bool) -> bool:
+    def would_end_on_phrase(self, reading: Reading, escapes: bool) -> bool:
         """Would the text hold one more phrase if it ended here?"""
         nodes, word, unread = reading
         if unread or word[-1:] == "_":
-            return bool(self.read(reading, b"", True, is_json)[1])
+            return bool(self.read(reading, b"", True, escapes)[1])
         for node in (0, *nodes):  # noqa: SIM110 (a generator is slower, and this runs for every token)
             if self._edges[node].get(word) in self._phrase_at:
                 return True
@@ -144,19 +163,32 @@ def is_idle(reading: Reading) -> bool:
     return not nodes and not unread and word in ("", *_OTHER_WORDS)
 
 
-def _unescaped(text: str) -> tuple[str, str]:
-    """The text with JSON's escapes read, and an escape at its end that is not complete."""
-    parts, done = [], 0
-    for escape in _ESCAPE.finditer(text):
-        parts.append(text[done : escape.start()])
-        if escape["begun"]:
-            return "".join(parts), escape[0]
-        parts.append(json.loads(f'"{escape[0]}"'))
-        done = escape.end()
-    return "".join(parts) + text[done:], ""
+def _spellings(phrase: str) -> list[str]:
+    """The phrase composed and decomposed, with and without the invisible characters in it."""
+    texts = [phrase, *filter(str.strip, [INVISIBLE.sub("", phrase)])]
+    forms = (unicodedata.normalize(form, text) for text in texts for form in ("NFC", "NFD"))
+    return list(dict.fromkeys([*texts, *forms]))
 
 
-finder_of = lru_cache(maxsize=16)(PhraseFinder)  # a config is compiled again for every sequence
+Finder = PhraseFinder | PatternFinder
+_finders: Table[BanPhrases, list[Finder]] = Table(PROCESS, 1000, 1)  # a config is compiled for every sequence
+
+
+def finders_of(step: BanPhrases, limits: Limits) -> list[Finder]:
+    """One finder for the step's phrases and stems, and one for each of its patterns."""
+    if (known := _finders[step]) is not None:
+        return known
+    words = PhraseFinder(step.phrases, step.stems, step.case_sensitive, limits)
+    with compiling(DEFAULT_LIMITS, step.name):
+        finders: list[Finder] = [PatternFinder(pattern, step.case_sensitive) for pattern in step.patterns]
+    size = words.size + sum(2 * len(text) + 200 for text in (*step.phrases, *step.stems, *step.patterns))
+    return _finders.put(step, [words, *finders] if step.phrases or step.stems else finders, size)
+
+
+def _quoted(phrase: Any) -> Any:
+    if isinstance(phrase, int | float):
+        raise ValueError("A phrase is a text, so put it in quotes")
+    return phrase
 
 
 def _visible(phrase: str) -> str:
@@ -171,28 +203,54 @@ def _as_list(phrases: Any) -> Any:
     return (phrases,) if isinstance(phrases, str) else phrases
 
 
-_Phrase = Annotated[Text, Field(max_length=1000), AfterValidator(_visible)]
+def _checked_patterns(given: Any, as_texts: Any) -> Any:
+    with compiling(DEFAULT_LIMITS, BanPhrases.name):
+        for at, pattern in enumerate(patterns := as_texts(given)):
+            try:
+                checked_pattern(pattern)
+            except SamplerError as error:
+                error.place = f"patterns[{at}]"
+                raise
+    return patterns
+
+
+_Phrase = Annotated[Text, Field(max_length=1000), BeforeValidator(_quoted), AfterValidator(_visible)]
+_Phrases = Annotated[ListOf[_Phrase], BeforeValidator(_as_list)]
+_Patterns = Annotated[
+    ListOf[_Phrase], Field(max_length=100), BeforeValidator(_as_list), WrapValidator(_checked_patterns)
+]
 
 
 class BanPhrases(ShiftStep):
-    """Keep these phrases out of the generated text, as whole words and in any tokenization.
+    """Keep phrases, stems and patterns out of the generated text, in any tokenization.
 
-    Banning `cat` also bans `Cat,` and allows `catalog`. A pick that would complete a phrase is thrown away,
-    and all the steps run again without it, so this step's place among them does not matter. It never gives
-    way to a constraint. See [Banning phrases](banning-phrases.md).
+    Banning the phrase `cat` also bans `Cat,` and allows `catalog`. A pick that would complete a phrase is
+    thrown away, and all the steps run again without it, so this step's place among them does not matter. It
+    never gives way to a constraint. See [Banning phrases](banning-phrases.md).
     """
 
     name = "ban_phrases"
     priority = ProcessorPriority.HIGH
     off_at = 0
 
-    phrases: Annotated[ListOf[_Phrase], BeforeValidator(_as_list)] = Field(
-        description="A list of texts, each of at most 1,000 characters."
-    )
+    phrases: _Phrases = Field(default=(), description="A list of texts, each of at most 1,000 characters.")
     case_sensitive: Flag = Field(default=False, description="Whether `Cat` differs from `cat`.")
+    stems: _Phrases = Field(default=(), description="A list of phrases whose last word may have any ending.")
+    patterns: _Patterns = Field(default=(), description="A list of at most 100 regular expressions.")
+
+    @model_validator(mode="after")
+    def _has_a_list(self) -> Self:
+        if self.model_fields_set <= {"case_sensitive"}:
+            raise ConfigError("There is nothing to ban.", remedy="Give phrases, stems or patterns.")
+        return self
+
+    @property
+    def is_off(self) -> bool:
+        return not (self.phrases or self.stems or self.patterns)
 
     def __str__(self) -> str:
-        return super().__str__() if len(self.phrases) <= 3 else f"{self.name}({len(self.phrases):,} phrases)"
+        count = len(self.phrases) + len(self.stems) + len(self.patterns)
+        return super().__str__() if count <= 3 else f"{self.name}({count:,} phrases)"
 
     def start(self, environment: Environment) -> Runner:
         environment.needed_vocabulary("to find phrases in the text")

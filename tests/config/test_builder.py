@@ -24,6 +24,8 @@ UNUSUAL = {
     "seq_breakers": ["\n", "no", 7, [1, 2]],
     "biases": {3: -math.inf, 1: 1e-7},
     "phrases": ["shivers down", "12"],
+    "stems": ["shiver"],
+    "patterns": [r"\bnot (just|only): #'"],
     "case_sensitive": True,
     "sequences": [[1], [2, 3]],
 }

@@ -81,6 +81,8 @@ def chain_for(case):
     constraint, chain, setting, _ = case.split("-")
     builder = _SETTINGS[setting](build_sampler().may_shorten().seed(len(case)))
     if (constraint := _CONSTRAINTS[constraint]()) is not None:
+        if setting == "bans" and isinstance(constraint, Choice):  # a ban may not rule out a listed value
+            constraint = Regex("|".join(constraint.choices), after=constraint.after)
         builder = builder.constrain(constraint)
         builder = builder.max_reasoning_tokens(20) if constraint.after else builder
     compiled = _CHAINS[chain](builder).compile(VOCABULARY)

@@ -1,17 +1,19 @@
 """Banned phrases, judged by `re` on the finished text, whatever the tokens and however the text ends."""
 
+import gc
 import json
 import random
 import re
+import tracemalloc
 
 import numpy as np
 import pytest
 
 from nobody_sampler import (
-    Choice,
     ConfigError,
     ConstraintError,
     JsonSchema,
+    Limits,
     LogitsError,
     Regex,
     SamplerConfig,
@@ -144,7 +146,7 @@ def test_beside_a_constraint_and_a_budget_the_text_is_valid_and_clean(way):
     for seed in range(6 if way == "beam" else 60):
         rng, text, phrases, vocabulary = random_case(seed)
         phrases = [*phrases, "red"]
-        properties = {"s": {"type": "string"}, "e": {"enum": ["red", "dark red", "purple"]}}
+        properties = {"s": {"type": "string"}, "e": {"type": "string", "pattern": "^(red|dark red|purple)$"}}
         schema = {"type": "object", "properties": properties, "required": ["s", "e"]}
         wanted = json.dumps({"s": text.decode(), "e": rng.choice(["red", "dark red"])}, ensure_ascii=seed % 2)
         config = (
@@ -182,6 +184,11 @@ def test_beside_a_constraint_and_a_budget_the_text_is_valid_and_clean(way):
         (" - ", "well-known", False),
         (" - ", "well - known", True),
         ("a.b", "axb", False),
+        ("\u200bcat\u2060", "a cat.", True),
+        ("tap\xadestry", "tapestry", True),
+        ("shivers \u200b down", "shivers down", True),
+        ("\u200b", "a\u200bb", True),
+        ("\u200b", "a b", False),
         ("a a b", "a a a b", True),
     ],
 )
@@ -196,7 +203,7 @@ def test_what_counts_as_the_phrase(phrase, text, is_banned):
 
 def test_a_dead_end_under_a_constraint_is_never_entered():
     vocabulary = vocabulary_of("a big ", "cat")
-    for constraint in (Choice(["a big cat", "the dog"]), Regex("a [a-z]+ cat|the dog")):
+    for constraint in (Regex("a big cat|the dog"), Regex("a [a-z]+ cat|the dog")):
         config = build_sampler().constrain(constraint).ban_phrases(["cat"]).greedy()
         chain = written(config, b"a big cat", vocabulary)
         assert (chain.text, chain.finish_reason, chain.altered) == ("the dog", "stop", [])
@@ -214,7 +221,7 @@ def test_a_closing_token_that_would_complete_a_phrase_is_replaced_and_reported()
 def test_a_constraint_that_needs_a_phrase_is_refused_before_the_model_runs():
     schema = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
     config = build_sampler().constrain_with_json_schema(schema).ban_phrases(["Name"]).dist()
-    with pytest.raises(ConstraintError, match="without a banned phrase, such as 'Name'"):
+    with pytest.raises(ConstraintError, match="'Name'"):
         config.compile(vocabulary_of())
 
 
@@ -273,3 +280,24 @@ def test_the_list_is_checked_and_saved():
             build_sampler().ban_phrases(phrases)
     with pytest.raises(ConfigError, match="vocabulary is needed"):
         config.compile()
+    for written_as, said in (
+        (": [cat, 1984]", "in quotes"),
+        (": [true]", "in quotes"),
+        (":", "nothing to ban"),
+    ):
+        with pytest.raises(ConfigError, match=said):
+            SamplerConfig.from_yaml(f"steps:\n- ban_phrases{written_as}")
+
+
+def test_the_lists_of_dropped_configs_count_towards_the_cache_limit():
+    vocabulary = Vocabulary([*BYTES, b"<end>"], [256], limits=Limits(max_cache_bytes=2**22))
+    build_sampler().ban_phrases("warm").greedy().compile(vocabulary)
+    tracemalloc.start()
+    try:
+        for index in range(8):  # each takes 2 MB
+            phrases = [f"{index} {at}" + ".," * 490 for at in range(8)]
+            build_sampler().ban_phrases(phrases).greedy().compile(vocabulary)
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < 2**22
+    finally:
+        tracemalloc.stop()

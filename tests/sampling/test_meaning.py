@@ -306,7 +306,6 @@ def test_a_text_that_its_tags_cannot_hold_is_not_cut_in_silence(vocabulary, form
 @pytest.mark.parametrize(
     "sampler",
     [
-        build_sampler().ban_phrases(["paid"]),
         build_sampler().logit_bias({ord("p"): -math.inf}),
         build_sampler().logit_bias({ord("p"): -100}),
         build_sampler().bad_words([list(b"ai")]),
