@@ -51,7 +51,7 @@ _SET_BY_THE_CHAT = (
 
 
 class _Arguments(Model):
-    """Those of a chat's arguments that are single values."""
+    """The arguments of a chat's methods that are single values."""
 
     system_prompt: AnyText | None = Field(None, description="It is the first message's text.")
     context_size: Length | None = Field(None, description="It is a number of tokens.")

@@ -257,7 +257,7 @@ class ToolCalls(TurnConstraint):
         return [*super()._places(), *calls]
 
     def warnings(self) -> list[ConstraintError]:
-        """Those of the tools' schemas, and of the answer."""
+        """The warnings of each tool's schema, and of the answer."""
         places = {name: _place(index, name) for index, name in enumerate(self._schemas)}
         parts: list[tuple[str, Constraint]] = [(places[name], each) for name, each in self._arguments.items()]
         parts += [] if self.answer is None else [("answer", self.answer)]

@@ -121,7 +121,7 @@ class Framing:
         return text
 
     def body(self, turn: str) -> str:
-        """The same without the reasoning."""
+        """What the model would write of a turn behind its reasoning."""
         text, opener, closer = self.ended(turn), self._opener.strip(), self._closer
         if closer and (text.lstrip().startswith((opener, closer)) if opener else closer in text):
             return text.partition(closer if closer in text else opener)[2]
