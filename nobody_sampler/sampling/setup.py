@@ -18,7 +18,7 @@ from nobody_sampler.errors import ConfigError, LogitsError, SamplerError, TokenR
 from nobody_sampler.masking.masks import TokenMask
 from nobody_sampler.masking.matching import Budget, Guide, Matcher, Position
 from nobody_sampler.sampling.drafting import Drafter, Guess
-from nobody_sampler.sampling.endings import known_ending, phrases_after
+from nobody_sampler.sampling.endings import check_fixed_texts, known_ending, phrases_after
 from nobody_sampler.sampling.history import History, Slot
 from nobody_sampler.sampling.logits import logits_row
 from nobody_sampler.sampling.loops import LoopFinder
@@ -182,7 +182,8 @@ class Setup:
             moments.append(
                 replace(moment, before=moments[-1] if moments else None, phrases=phrases, **changes)
             )
-        if guard and phrases and self.guide:
+        if guard and phrases and self.guide and self.constraint:
+            check_fixed_texts(guard, self.constraint)
             ending = known_ending(guard, self.guide, moments[-1])
             moments[-1] = replace(moments[-1], phrases=phrases._replace(ending=ending))
         self.history.relabel(moments)
