@@ -73,7 +73,7 @@ def overhead(tokenizer):
         whole = process_time() - started - is_client * (thread_time() - own)
         return text, whole, whole - sum(in_model)
 
-    print("| Reply | Stream | `Chat` | Server ÷ `Chat` | Added beside the model |\n|---|---|--:|--:|--:|")
+    print("\n| Reply | Stream | `Chat` | Server ÷ `Chat` | Added beside the model |\n|---|---|--:|--:|--:|")
     with on_loopback(served, MODEL) as url:
         for name, (prompt, schema, max_tokens) in CASES.items():
             for stream in False, True:
@@ -98,7 +98,7 @@ def memory(tokenizer):
         fields = {"stream": number % 2 == 0, "leaves": number % 10 == 0, "max_tokens": 8}
         ask(url, f"Request {number}. " * 10, schema, **fields)
 
-    print("\n| Requests answered | Resident memory |\n|--:|--:|")
+    print("| Requests answered | Resident memory |\n|--:|--:|")
     with (
         on_loopback(Chat.from_transformers(model, tokenizer), MODEL) as url,
         ThreadPoolExecutor(CLIENTS) as pool,
@@ -110,5 +110,5 @@ def memory(tokenizer):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for measure in overhead, memory:
+    for measure in memory, overhead:  # what a large model frees could hide a growth
         measure(AutoTokenizer.from_pretrained(MODEL))

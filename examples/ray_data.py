@@ -44,7 +44,7 @@ ROWS = [{"id": index, "review": review} for index, review in enumerate(REVIEWS)]
 
 
 class Extractor:
-    """Adds `answer`, `finish_reason` and `altered` to a row. It knows nothing of Ray."""
+    """Adds `answer`, `finish_reason`, `altered` and `overruled` to a row. It knows nothing of Ray."""
 
     def __init__(self, model, config):
         from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -63,6 +63,7 @@ class Extractor:
             "answer": answer.text,
             "finish_reason": answer.finish_reason,
             "altered": answer.altered,
+            "overruled": list(answer.overruled),
         }
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import socket
 from typing import Annotated
 
 import typer
@@ -31,9 +30,9 @@ def serve(
     ] = None,
 ) -> None:
     """Answer OpenAI clients with a local model, one request at a time."""
-    uvicorn, _ = require("uvicorn", "serve"), require("starlette", "serve")
+    require("nobody_sampler.server.app", "serve")
     from nobody_sampler.server.answers import Answerer
-    from nobody_sampler.server.app import is_loopback, make_app
+    from nobody_sampler.server.app import Server, is_loopback, listening
 
     if not api_key and not is_loopback(host):
         raise ConfigError(
@@ -42,26 +41,10 @@ def serve(
             remedy="Give --api-key too, or leave --host out to serve this machine alone.",
         )
     config = fresh_unless_seeded(options.load_preset(preset)) if preset else None
-    with _listening(host, port) as listener:  # before a long download; early clients wait in its backlog
+    with listening(host, port) as listener:  # fail before a long download
         chat = options.open_chat(model, config, None, None)
         chat.set_sampler_config(config or chat.sampler_config.replace(seed=None))
-        app = make_app(Answerer(chat, model, tool_format), api_key, any_host=not is_loopback(host))
+        server = Server(Answerer(chat, model, tool_format), api_key, any_host=not is_loopback(host))
         name = f"[{host}]" if ":" in host else host
         remark(f"Serving {model} at http://{name}:{listener.getsockname()[1]}/v1")
-        settings = uvicorn.Config(app, log_level="warning", proxy_headers=False, timeout_graceful_shutdown=1)
-        uvicorn.Server(settings).run([listener])
-
-
-def _listening(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot listen on {host}, port {port}: {error.strerror}.",
-            place="--port",
-            remedy="Give a port that is free, and an address of this machine.",
-        ) from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a reply's second write waits 40 ms
-    return listener
+        server.run([listener])

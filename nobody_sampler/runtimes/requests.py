@@ -87,8 +87,8 @@ def read_request(
     fields = {key: value for key, value in body.items() if value is not None and key not in _OUR_KEYS}
     others = {*_FRONT_ENDS.keys, *_FRONT_ENDS.text_bans} - {*OPENAI.keys, *OPENAI.text_bans}
     program = OPENAI if others.isdisjoint(fields) else _FRONT_ENDS
-    # An import drops stop strings beside tools, so they are read apart.
-    stopping = {key: fields.pop(key) for key in ("stop", "stop_sequence") if key in fields}
+    # Read apart: beside a constraint an import drops them, and a request is refused.
+    stopping: dict[str, Any] = {key: fields.pop(key) for key in ("stop", "stop_sequence") if key in fields}
     stops = read_settings(stopping, program, limits).config.stop_strings
     given, notes, _ = read_settings(fields, program, limits, tool_format)
     settings = {program.setting(key) for key in fields.keys() & program.keys if fields[key] not in ("", [])}

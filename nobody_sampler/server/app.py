@@ -12,15 +12,16 @@ import json
 import logging
 import re
 import secrets
+import socket
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import uvicorn
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
@@ -37,9 +38,9 @@ MOST_REQUESTS = 64  # under way at once: one runs, and the others wait
 
 _LOOPBACK = r"(?i:localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
 _LOOPBACK_ORIGIN = f"https?://{_LOOPBACK}"
-_CODES = {ContextFullError: "context_length_exceeded", OverruledError: "overruled"}
+_CODES: dict[type, str] = {ContextFullError: "context_length_exceeded", OverruledError: "overruled"}
 
-_log = logging.getLogger("uvicorn.error")
+_log = logging.getLogger(__name__)
 
 _Event = Data | Exception | None  # None is the end
 
@@ -49,28 +50,41 @@ def is_loopback(host: str) -> bool:
     return host == "::1" or re.fullmatch(_LOOPBACK, host) is not None
 
 
-def make_app(answerer: Answerer, api_key: str | None = None, *, any_host: bool = False) -> Starlette:
-    """The ASGI application. With `any_host`, it answers under any name, and only the key guards it."""
-    server = _Server(answerer, api_key, any_host)
-    routes = [
-        Route("/v1/models", server.models),
-        Route("/v1/models/{name:path}", server.models),
-        Route("/v1/chat/completions", partial(server.complete, ChatBody), methods=["POST"]),
-        Route("/v1/completions", partial(server.complete, CompletionBody), methods=["POST"]),
-    ]
-    local_pages = Middleware(
-        CORSMiddleware, allow_origin_regex=_LOOPBACK_ORIGIN, allow_methods=["*"], allow_headers=["*"]
-    )
-    handlers = dict.fromkeys((HTTPException, SamplerError), lambda _, error: _refusal(error))
-    return Starlette(routes=routes, middleware=[local_pages], exception_handlers=handlers)
+def listening(host: str, port: int) -> socket.socket:
+    """A socket for `Server.run`. Clients that come before the server runs wait in its backlog."""
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        remedy = "Give a port that is free, and an address of this machine."
+        raise ConfigError(f"Cannot listen on {host}, port {port}: {error.strerror}.", remedy=remedy) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a reply's second write waits 40 ms
+    return listener
 
 
-class _Server:
-    def __init__(self, answerer: Answerer, api_key: str | None, any_host: bool) -> None:
+class Server(uvicorn.Server):
+    """With `any_host`, it answers under any name, and only the key guards it."""
+
+    def __init__(self, answerer: Answerer, api_key: str | None = None, *, any_host: bool = False) -> None:
         self._answerer, self._api_key, self._any_host = answerer, api_key, any_host
-        self._started = int(time.time())
+        self._created = int(time.time())
         self._turn, self._thread = asyncio.Lock(), ThreadPoolExecutor(1, "model")
         self._under_way: set[asyncio.Task[None]] = set()
+        routes = [
+            Route("/v1/models", self._models),
+            Route("/v1/models/{name:path}", self._models),
+            Route("/v1/chat/completions", partial(self._complete, ChatBody), methods=["POST"]),
+            Route("/v1/completions", partial(self._complete, CompletionBody), methods=["POST"]),
+        ]
+        app = Starlette(routes=routes, exception_handlers={HTTPException: lambda _, error: _refusal(error)})
+        for_local_pages = CORSMiddleware(app, (), ["*"], ["*"], allow_origin_regex=_LOOPBACK_ORIGIN)
+        super().__init__(uvicorn.Config(for_local_pages, log_config=None, timeout_graceful_shutdown=5))
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for task in self._under_way:
+            task.cancel()
+        await super().shutdown(sockets)
 
     def _admit(self, request: Request) -> None:
         """A web page can send requests to loopback, also under its own name once it has rebound that."""
@@ -87,33 +101,39 @@ class _Server:
         if name and name != (served := self._answerer.name):
             raise HTTPException(404, f"There is no model {shown(name)} here. Ask for {served!r}.")
 
-    async def models(self, request: Request) -> Response:
+    async def _models(self, request: Request) -> Response:
         self._admit(request)
         self._check_model(name := request.path_params.get("name", ""))
-        model = {"id": self._answerer.name, "object": "model", "created": self._started, "owned_by": "local"}
+        model = {"id": self._answerer.name, "object": "model", "created": self._created, "owned_by": "local"}
         return _response(model if name else {"object": "list", "data": [model]})
 
-    async def complete(self, kind: type[ChatBody | CompletionBody], request: Request) -> Response:
+    async def _complete(self, kind: type[ChatBody | CompletionBody], request: Request) -> Response:
         self._admit(request)
         if len(self._under_way) >= MOST_REQUESTS:
             raise HTTPException(429, f"{MOST_REQUESTS} requests are under way already. Try again later.")
         events = asyncio.Queue[_Event]()
-        task = asyncio.create_task(self._serve(kind, request, events.put_nowait))
+        task = asyncio.create_task(self._wait_and_answer(kind, request, events.put_nowait))
         self._under_way.add(task)
         task.add_done_callback(self._under_way.discard)
         first = await events.get()
-        if isinstance(first, Exception):
-            return _refusal(first)
-        if first is None:  # the client has left
-            return Response(status_code=499)
+        if not isinstance(first, dict):
+            return _refusal(first or RuntimeError("A request ended with no reply."))
         if request.state.is_stream:
             return StreamingResponse(_stream(first, events), media_type="text/event-stream")
         return _response(first)
 
-    async def _serve(
+    async def _wait_and_answer(
         self, kind: type[ChatBody | CompletionBody], request: Request, send: Callable[[_Event], None]
     ) -> None:
         has_left, this, loop = threading.Event(), asyncio.current_task(), asyncio.get_running_loop()
+
+        def generate(body: ChatBody | CompletionBody) -> None:
+            for step in self._answerer.answer(body):
+                if has_left.is_set():
+                    return
+                if step is not None:
+                    loop.call_soon_threadsafe(send, step)
+
         try:
             body = kind.read(await _read_json(request))
             self._check_model(body.model)
@@ -121,23 +141,14 @@ class _Server:
             leaving = asyncio.ensure_future(request.receive())  # all that can follow a body is the end
             leaving.add_done_callback(lambda _: this and this.cancel())
             async with self._turn:
-                steps, hand_over = self._answerer.answer(body), partial(loop.call_soon_threadsafe, send)
-                await loop.run_in_executor(self._thread, _run, steps, hand_over, has_left)
-        except ClientDisconnect:
-            pass
+                await loop.run_in_executor(self._thread, generate, body)
+        except (ClientDisconnect, asyncio.CancelledError):  # only a client that has not left will read this
+            send(HTTPException(503, "The server is shutting down."))
         except Exception as error:
             send(error)
         finally:
             has_left.set()
             send(None)
-
-
-def _run(steps: Iterator[Data | None], send: Callable[[Data], object], has_left: threading.Event) -> None:
-    for step in steps:
-        if has_left.is_set():
-            return
-        if step is not None:
-            send(step)
 
 
 async def _read_json(request: Request) -> Data:

@@ -11,7 +11,7 @@ from nobody_sampler.runtimes.vllm import request_fields
 from tests.server.scripted import NAME, Scripted, serving
 
 
-class Note(BaseModel):
+class Note(BaseModel, extra="forbid"):
     text: str
     days: int = Field(le=90)
 

@@ -171,3 +171,18 @@ def test_a_failure_is_logged_and_the_next_request_is_answered(url, model, caplog
     assert "private" in caplog.text and "private" not in json.dumps(body)
     model.say("Hello")
     assert answered(sent(url))[0] == 200
+
+
+def test_a_server_that_shuts_down_tells_its_clients():
+    (model := Scripted()).say("a" * 50_000)
+    with serving(model) as url:
+        stream = openai.OpenAI(base_url=url, api_key="none").chat.completions.create(stream=True, **HI)
+    with pytest.raises(openai.APIError, match="shutting down"):
+        list(stream)
+
+
+def test_a_local_page_may_read_the_reply(url):
+    asking = {"Origin": "http://localhost:3000", "Access-Control-Request-Method": "POST"}
+    for headers, allowed in (asking, asking["Origin"]), (asking | {"Origin": "https://site.example"}, None):
+        with closing(sent(url, None, method="OPTIONS", **headers)) as connection:
+            assert connection.getresponse().getheader("Access-Control-Allow-Origin") == allowed
