@@ -14,7 +14,7 @@ from nobody_sampler.caches import PROCESS, Table
 from nobody_sampler.masking.automata import Marker, TokenReference
 from nobody_sampler.masking.languages import Literal, has_length, strings
 
-from .base import Constraint
+from .base import Constraint, compiling
 from .composites import Composite
 from .json_schema import JsonSchema
 from .json_schema.solving.shortest import live_layouts
@@ -45,7 +45,9 @@ def fixed_texts(constraint: Constraint) -> list[Fixed]:
 def _in_constraint(constraint: Constraint) -> Iterator[Fixed]:
     yield _MARKUP, constraint.after or ""
     if isinstance(constraint, JsonSchema):
-        yield from _in_schema(constraint)
+        with compiling(constraint.limits, constraint.kind):
+            found = list(_in_schema(constraint))
+        yield from found
     elif isinstance(constraint, Choice):
         yield from ((_VALUE, choice) for choice in constraint.choices)
     elif isinstance(constraint, Composite):

@@ -90,7 +90,12 @@ class PhraseGuard:
         self.vocabulary, self.end_ids = environment.vocabulary, environment.end_ids
         self._spelled = spelled or ()
         self._stoppers: dict[tuple[str, ...], list[int]] = {}
-        self.blank: Readings = (BLANK,) * len(self._ways)
+        self.blank: Readings = tuple(
+            finder.before_dropped_space()
+            if isinstance(finder, PatternFinder) and self.vocabulary.strips_leading_space
+            else BLANK
+            for finder, _ in self._ways
+        )
 
     def text_of(self, token: int) -> bytes:
         texts = self.vocabulary.tokens if token in self._spelled else self.vocabulary.texts

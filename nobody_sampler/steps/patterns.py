@@ -18,14 +18,19 @@ from nobody_sampler.constraints.regex.tree import End, Look, Pattern
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.limits import DEFAULT_LIMITS
 from nobody_sampler.masking.languages import (
+    ANYTHING,
     EVERY_CHAR,
     Language,
     charsets,
     complement,
+    concat,
     derivative,
+    intersect,
     is_empty,
+    literal,
     live_steps,
     partition,
+    union,
 )
 from nobody_sampler.steps.characters import BLANK, INVISIBLE, Reading, Spelled, characters
 from nobody_sampler.work import Work
@@ -43,8 +48,9 @@ def checked_pattern(source: str, case_sensitive: bool = True) -> Pattern:
     pending = [pattern := parse(source, WIDE | IGNORECASE * (not case_sensitive), DEFAULT_LIMITS, "")]
     for part in pending:
         pending += part.children
-        is_ahead = isinstance(part, End) or (isinstance(part, Look) and not part.behind)
-        if is_ahead and not (part.span and source.startswith(("\\b", "\\B"), part.span[1])):  # type: ignore[attr-defined]
+        if not isinstance(part, End | Look) or (isinstance(part, Look) and part.behind):
+            continue
+        if not (part.span and source.startswith(("\\b", "\\B"), part.span[1])):
             raise ConfigError(
                 "A ban cannot depend on the text after it, as $, a lookahead and an atomic group do.",
                 remedy="Write that text into the pattern, or end it with \\b.",
@@ -76,6 +82,12 @@ class PatternFinder:
         self._source, self._start = source, found_in(checked_pattern(source, case_sensitive))
         self._run = Work(DEFAULT_LIMITS, "max_token_steps", f"the banned pattern {source!r:.60}").run
 
+    def before_dropped_space(self) -> Reading:
+        """The first reading of a text whose decoder drops a leading space, so that `^` stands behind it."""
+        space, start = literal(" "), self._start
+        others = intersect([start, complement(concat([space, ANYTHING]))])
+        return (union([concat([space, start]), others]),), "", b""
+
     def after(self, reading: Reading, text: str) -> Language:
         """The state after more characters."""
         return self._run(self._after, reading[0][0] if reading[0] else self._start, text)
@@ -90,7 +102,7 @@ class PatternFinder:
         return self._run(self._found_after, state, spelled, is_last)
 
     def _found_after(self, state: Language, spelled: Spelled, is_last: bool) -> NDArray[np.bool_]:
-        blocks = [block for block, _ in partition([EVERY_CHAR, *charsets([self._start])])]
+        blocks = [block for block, _ in partition([EVERY_CHAR, *charsets([self._start, literal(" ")])])]
         inside = [np.searchsorted(block.bounds, spelled.alphabet, "right") % 2 for block in blocks]
         block_of, examples = np.argmax(inside, axis=0), [block.example() for block in blocks]
         numbers, at = {state: 0}, np.zeros(len(spelled.tokens), np.intp)

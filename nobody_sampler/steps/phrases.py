@@ -82,9 +82,9 @@ class PhraseFinder:
                         "max_cache_bytes", "The list takes too much memory", BanPhrases.name
                     )
         last_units = {unit for edges in self._edges for unit, to in edges.items() if to in self._stem_at}
-        self._stem_sizes: dict[str, set[int]] = {}  # by the first two characters
-        for unit in last_units:
-            self._stem_sizes.setdefault(unit[:2], set()).add(len(unit))
+        self._stem_sizes: dict[str, tuple[int, ...]] = {}  # by the first two characters
+        for start, size in sorted({(unit[:2], len(unit)) for unit in last_units}):
+            self._stem_sizes[start] = (*self._stem_sizes.get(start, ()), size)
         self._units = {unit for edges in self._edges for unit in edges}
         self._sorted_units = [*sorted(self._units), "\U0010ffff"]
 
@@ -136,8 +136,12 @@ class PhraseFinder:
 
     def _stems_of(self, word: str, nodes: tuple[int, ...]) -> list[str]:
         """The stems that end somewhere in this word."""
-        sizes = (*self._stem_sizes.get(word[:1], ()), *self._stem_sizes.get(word[:2], ()))
-        ends = [self._edges[node].get(word[:size]) for size in sizes for node in (*nodes, 0)]
+        sizes = self._stem_sizes.get(word[:1], ()) + self._stem_sizes.get(word[:2], ())
+        if not sizes:
+            return []
+        ends = [
+            self._edges[node].get(word[:size]) for size in sizes if size <= len(word) for node in (*nodes, 0)
+        ]
         return [self._stem_at[end] for end in dict.fromkeys(ends) if end in self._stem_at]
 
     def _cut(self, word: str, data: bytes, is_last: bool, escapes: bool) -> tuple[list[str], str, bytes]:

@@ -124,6 +124,13 @@ def test_a_character_that_can_only_be_a_banned_one_is_never_begun():
     assert [byte for byte in range(0xC2, 0xF5) if logits[byte] == 0] == [0xC2, 0xC3]
 
 
+def test_the_text_starts_behind_a_space_that_the_decoder_drops():
+    vocabulary = Vocabulary([b" Sure", b"Sure", b"  Sure", b" No", b"<end>"], [4], strips_leading_space=True)
+    chain = build_sampler().ban_patterns("^sure").greedy().compile(vocabulary)
+    assert np.isinf(chain.apply(np.zeros(5))).tolist() == [True, True, False, False, False]
+    assert [chain.sample([3, 2, 0, 1, 0]) for _ in range(2)] == [3, 0]
+
+
 def test_an_escape_hides_no_match():
     config = build_sampler().ban_patterns("a\nb").constrain(JsonSchema({"type": "string"})).greedy()
     assert [is_refused(config, text) for text in (r'"a\nb"', r'"a\u000Ab"', r'"a\\nb"')] == [
