@@ -12,7 +12,7 @@ from itertools import islice
 
 from nobody_sampler.caches import PROCESS, Table
 from nobody_sampler.masking.automata import Marker, TokenReference
-from nobody_sampler.masking.languages import Literal, has_length, strings
+from nobody_sampler.masking.languages import Literal, Union, has_length, strings
 
 from .base import Constraint, compiling
 from .composites import Composite
@@ -86,8 +86,9 @@ def _in_rules(constraint: Constraint) -> Iterator[Fixed]:
             yield _MARKUP, part.marker.decode()
         elif isinstance(part, TokenReference) and not part.negated:
             yield from ((_MARKUP, name) for name in part.names if isinstance(name, str))
-        elif isinstance(part, Regular) and isinstance(part.language, Literal):
-            yield "text", part.language.text
+        elif isinstance(part, Regular):
+            options = part.language.members if isinstance(part.language, Union) else [part.language]
+            yield from sorted(("text", each.text) for each in options if isinstance(each, Literal))
         else:
             pending += [part.body] if isinstance(part, Rule) else parts_of(part)
 
