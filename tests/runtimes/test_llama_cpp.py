@@ -17,7 +17,7 @@ from tests.vocabulary.gguf_files import write_random_model
 
 pytestmark = pytest.mark.runtimes
 
-SCHEMA = build_sampler().constrain_with_json_schema(PERSON).max_tokens(30).dist()
+SCHEMA = build_sampler().constrain_with_json_schema(PERSON).max_tokens(30).may_shorten().dist()
 MESSAGES = [{"role": "user", "content": "Hi"}]
 
 
@@ -135,14 +135,19 @@ def test_echo(llm):
 
 
 def test_the_context_is_a_budget(llm):
-    endless = build_sampler().logit_bias({3 + ord("7"): 100}).constrain_with_regex("[0-9]+x").build()
+    endless = (
+        build_sampler().logit_bias({3 + ord("7"): 100}).constrain_with_regex("[0-9]+x").may_shorten().build()
+    )
     text, reason = completion(endless, llm)
     assert (re.fullmatch("7{200,}x", text) is not None, reason) == (True, "closed")
 
 
 def test_a_context_that_is_too_small_is_loud(llm):
     with pytest.warns(BudgetWarning) as caught:
-        assert completion(build_sampler().constrain_with_regex("[0-9]{300}").build(), llm)[1] == "length"
+        assert (
+            completion(build_sampler().constrain_with_regex("[0-9]{300}").may_shorten().build(), llm)[1]
+            == "length"
+        )
     assert {warning.filename for warning in caught} == {__file__}
 
 
@@ -216,7 +221,7 @@ def test_chat_uses_the_files_own_settings_or_else_the_default(path, tmp_path):
     chat = Chat.from_path(tuned, n_threads=1)
     assert chat.sampler_config == build_sampler().top_k(7).top_p(0.95).min_p(0.05).temperature(0.6).dist()
     chat.set_sampler_config(SCHEMA)
-    jsonschema.validate(chat.ask("No template").parsed(), PERSON)
+    jsonschema.validate(chat.ask("No template").parsed(strict=False), PERSON)
     assert Chat.from_path(path).sampler_config == SamplerConfig.load("default")
 
 
