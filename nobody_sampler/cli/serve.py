@@ -8,6 +8,7 @@ import typer
 
 from nobody_sampler.cli import options
 from nobody_sampler.cli.output import remark
+from nobody_sampler.constraints import ToolFormat
 from nobody_sampler.errors import ConfigError
 from nobody_sampler.extras import require
 from nobody_sampler.runtimes.requests import fresh_unless_seeded
@@ -41,10 +42,11 @@ def serve(
             remedy="Give --api-key too, or leave --host out to serve this machine alone.",
         )
     config = fresh_unless_seeded(options.load_preset(preset)) if preset else None
+    named_format = ToolFormat.named(tool_format) if tool_format else None
     with listening(host, port) as listener:  # fail before a long download
         chat = options.open_chat(model, config, None, None)
         chat.set_sampler_config(config or chat.sampler_config.replace(seed=None))
-        server = Server(Answerer(chat, model, tool_format), api_key, any_host=not is_loopback(host))
+        server = Server(Answerer(chat, model, named_format), api_key, any_host=not is_loopback(host))
         name = f"[{host}]" if ":" in host else host
         remark(f"Serving {model} at http://{name}:{listener.getsockname()[1]}/v1")
         server.run([listener])

@@ -105,12 +105,13 @@ def read_request(
         "stop_strings": stops if answer and not named else (*base.stop_strings, *stops),
         "stop_token_ids": (*base.stop_token_ids, *given.stop_token_ids),
     }
-    if leave := body.get("may_shorten"):
+    if (leave := body.get("may_shorten")) is not None:
         changes["may_shorten"] = leave
     draws_again = "mirostat" in settings or ("temperature" in settings and isinstance(base.terminal, Greedy))
     terminal = given.terminal if draws_again or not isinstance(given.terminal, Dist) else base.terminal
     config = base.replace(steps=_steps(base, given, settings), terminal=terminal, **changes)
-    return Asked(_checked(config), tools, bool(named or leave), [n for n in notes if "is not carried" in n])
+    has_own_leave = bool(named or (leave and not base.stop_loops))
+    return Asked(_checked(config), tools, has_own_leave, [n for n in notes if "is not carried" in n])
 
 
 def read_preset(given: Any, limits: Limits) -> SamplerConfig:

@@ -14,6 +14,7 @@ from typing import Any
 
 from nobody_sampler.chat import Chat, Reply
 from nobody_sampler.chat.logprobs import Alternative, TokenLogprob
+from nobody_sampler.constraints import ToolFormat
 from nobody_sampler.errors import ConfigError, ConstraintError, OverruledError, SamplerError
 from nobody_sampler.runtimes.requests import Asked, read_request, serving_limits
 from nobody_sampler.server.bodies import ChatBody, CompletionBody
@@ -31,7 +32,7 @@ class Answerer:
         tool_format: how the model writes a call, if its template does not show that.
     """
 
-    def __init__(self, chat: Chat, name: str, tool_format: str | None = None) -> None:
+    def __init__(self, chat: Chat, name: str, tool_format: ToolFormat | None = None) -> None:
         self.name, self._chat, self._tool_format = name, chat, tool_format
         self._default, self._limits = chat.sampler_config, serving_limits()
 

@@ -47,6 +47,9 @@ def test_the_server_gives_defaults_and_a_requests_preset_gives_bounds():
     assert asked.config == server.replace(max_tokens=9, constraint=Regex("b")) and not asked.has_own_leave
     asked = read_request({"max_tokens": 9, "preset": {"max_tokens": 7}}, server)
     assert asked.config == SamplerConfig(max_tokens=7, seed=None) and asked.has_own_leave
+    assert read_request({"may_shorten": True}, server).has_own_leave
+    assert not read_request({"may_shorten": True}, server.replace(stop_loops=True)).has_own_leave
+    assert not read_request({"may_shorten": False}, server.replace(may_shorten=True)).config.may_shorten
 
 
 @pytest.mark.parametrize(

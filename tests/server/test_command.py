@@ -83,3 +83,9 @@ def test_a_port_in_use_is_refused_before_the_model_loads(capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SystemExit, match="1"):
         main(["serve", "--port", str(taken.getsockname()[1])])
     assert (said := capsys.readouterr().err).count("Cannot listen") == 1 and "Loading" not in said
+
+
+def test_an_unknown_tool_format_is_refused_before_the_model_loads(capsys):
+    with pytest.raises(SystemExit, match="1"):
+        main(["serve", "--port", "0", "--tool-format", "hermez"])
+    assert "Did you mean 'hermes'" in capsys.readouterr().err
