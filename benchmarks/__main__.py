@@ -27,7 +27,7 @@ def main():
     masks.run(data, every=10, encoding=large_encoding())
     masks.run(data, every=10, kind="bounded_json")
     masks.run(data, every=60, peer=Xgrammar)
-    masks.run(data, every=20, peer=Glrmask)
+    masks.run(data, every=60, peer=Glrmask)
     grammar_ratios = real_grammars.run(data) | grammar_masks.run()
     picks.run(data)
     tool_ratios = tool_masks.run(data)

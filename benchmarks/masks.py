@@ -23,7 +23,7 @@ from benchmarks.engines import Glrmask, Llguidance, Ours, Xgrammar, frozen, repl
 from benchmarks.llama3 import llama3_encoding, llama3_end_ids
 from nobody_sampler.caches import PROCESS
 
-clock = time.thread_time_ns
+clock = time.process_time_ns  # GLRMask compiles on a thread of its own
 PEERS = {peer.name.lower(): peer for peer in (Llguidance, Xgrammar, Glrmask)}
 LONGEST = {Xgrammar: 600, Glrmask: 5000}  # characters of a schema; on some longer ones they take minutes
 PHASES = ("first", "again", "compile", "request")
