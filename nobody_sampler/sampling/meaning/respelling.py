@@ -31,11 +31,6 @@ _CLOCK = re.compile(
     r"\d\d?(?::\d\d(?::\d\d(?:\.\d+)?)?)? ?[ap]\.?m\b|\d\d?:\d\d(?::\d\d(?:\.\d+)?)?", re.IGNORECASE
 )
 _OFFSET = re.compile(r"(?:(?<=:\d\d:\d\d)|(?<=\.\d{3})|(?<=\.\d{6})|(?= ?\+)(?<=\d)) ?[-+]\d\d:?\d\d$")
-_MULTIPLIER = r"(?:dozen|hundred|thousand|grand|lakh|crore|[mb]illion|trillion|mi[lo]|mln|[mbt]n|mm|cent)s?"
-_UNITS = (
-    "seconds secs ms minutes mins hours days nights weeks months years cents fraction ratio celsius kelvin"
-    " fahrenheit mm cm km meters metres miles feet inches grams kg lbs pounds ml liters litres bytes kb mb gb"
-)
 _LONGEST_DATE = 64
 
 
@@ -83,14 +78,6 @@ def _numerals(text: str, slot: Slot) -> list[str]:
                 return [plain]
             return [plain, plain.rstrip("0").rstrip(".") if "." in plain else plain]
     return []
-
-
-def lost_only_its_unit(wanted: Wanted, written: str, slot: Slot) -> bool:
-    """True for `7` in place of `"7 days"`, unless the key asks for another unit or the word multiplies."""
-    found = re.fullmatch(r"(.*\d) ?(%|°[CF]?|[^\W\d]{2,})", wanted.content.strip())
-    if not found or re.fullmatch(_MULTIPLIER, found[2].lower()) or _words(_UNITS) & _words(slot.key):
-        return False
-    return any(Decimal(each) == Decimal(written) for each in _numerals(found[1], slot))
 
 
 def _words(name: str) -> set[str]:

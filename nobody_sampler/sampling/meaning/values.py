@@ -14,13 +14,7 @@ from typing import NamedTuple
 from nobody_sampler.constraints.parts import CONTAINERS, SCALARS, Part
 from nobody_sampler.constraints.places import is_listed
 from nobody_sampler.sampling.meaning.reading import Slot, Wanted, read_value
-from nobody_sampler.sampling.meaning.respelling import (
-    NULLS,
-    folded,
-    lost_only_its_unit,
-    spellings,
-    wants_null,
-)
+from nobody_sampler.sampling.meaning.respelling import NULLS, folded, spellings, wants_null
 
 _MORE_NUMBER = r"[.eEkKM]|[, /]?\d|\s*(?:thousand|[mb]illion)"
 _NUMBER_OR_TIME = re.compile(
@@ -133,8 +127,6 @@ class Site(NamedTuple):
             return True
         if self.part.kind == "null":
             return any(map(str.isdigit, wanted.text))
-        if self.part.kind == "number" and lost_only_its_unit(wanted, self.written, self.slot):
-            return False
         has_digits = self.part.kind == "number" or bool(_NUMBER_OR_TIME.fullmatch(self._written_value()))
         return has_digits and not is_listed(self.part)
 
