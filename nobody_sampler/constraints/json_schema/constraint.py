@@ -17,7 +17,7 @@ from nobody_sampler.limits import DEFAULT_LIMITS, Limits
 from nobody_sampler.masking.parsing import Fragment
 from nobody_sampler.work import Work
 
-from .answers import breach, read_answer
+from .answers import breach
 from .diagnosis import why_empty
 from .misreadings import misreadings
 from .nodes.altered import explained
@@ -35,6 +35,7 @@ from .solving.shortest import new_context
 from .spelling.punctuation import Whitespace
 from .values.formula import AllOf
 from .values.shapes import Schema
+from .values.strict_json import read_answer
 
 
 class _SchemaSettings(Settings):

@@ -14,8 +14,8 @@ from typing import Any
 from nobody_sampler.constraints.parts import Kind, Part
 from nobody_sampler.masking.parsing import Recent
 
-from ..answers import read_answer
 from ..reading.document import escaped
+from ..values.strict_json import read_answer
 
 _KINDS: dict[str, Kind] = {"{": "object", "[": "array", '"': "string", "n": "null"}
 _KINDS |= {"t": "boolean", "f": "boolean"}
