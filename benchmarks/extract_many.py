@@ -3,6 +3,8 @@
 Three ways get the same prompts, with the schema shown, and pick greedily: transformers' `generate` under
 llguidance, `Chat` one text after another, and `Chat.extract_many`. They take turns at going first. Each has a
 tokenizer of its own, so it can guess only from its own earlier replies. Times are the process's CPU time.
+
+The works are three nested records, with one full batch of 8 texts for each, and one flat record for 24 texts.
 """
 
 import argparse
@@ -12,6 +14,7 @@ from time import process_time
 
 import llguidance.hf
 import torch
+from pydantic import BaseModel
 from transformers import LogitsProcessorList
 
 from benchmarks.extraction import Llguidance
@@ -23,6 +26,21 @@ from nobody_sampler.chat.messages import with_schema
 INSTRUCTIONS, MOST_TOKENS = "Extract the data from this text as JSON.", 128
 SAMPLER = build_sampler().max_tokens(MOST_TOKENS).greedy()
 PEER, LOOP, BATCH = "`generate` under llguidance", "`Chat`, one after another", "`extract_many`"
+
+
+class Contact(BaseModel):
+    name: str
+    age: int
+    city: str
+
+
+_MOVES = [
+    f"{name} moved to {city} last spring, at the age of {age}." for _, (name, age, city) in TASKS[0].rows
+]
+WORKS = {
+    "nested": [(task.record, [text for text, _ in task.rows[:8]]) for task in TASKS],
+    "flat": [(Contact, [text for text, _ in TASKS[0].rows] + _MOVES)],
+}
 
 
 def under_llguidance(runner):
@@ -49,22 +67,28 @@ def in_a_chat(runner, batch_size):
     return lambda texts, record: [reply.token_ids for reply in chat.extract_many(texts, record, **options)]
 
 
-def run(texts_of_a_kind=8, names=(PEER, LOOP, BATCH)):
+def run(works=tuple(WORKS), names=(PEER, LOOP, BATCH)):
+    for work in works:
+        measure(work, names)
+
+
+def measure(work, names):
     runner, passes = Runner("HuggingFaceTB/SmolLM2-135M-Instruct"), []
     ways = {PEER: under_llguidance(runner), LOOP: in_a_chat(runner, 1), BATCH: in_a_chat(runner, 8)}
     runner.model.register_forward_hook(lambda *_: passes.append(None))
     totals = {name: Counter() for name in names}
-    for turn, task in enumerate(TASKS):
-        texts, tokens = [text for text, _ in task.rows[:texts_of_a_kind]], {}
+    for turn, (record, texts) in enumerate(WORKS[work]):
+        tokens = {}
         for name in names[turn:] + names[:turn]:
             passes.clear()
             started = process_time()
-            tokens[name] = ways[name](texts, task.record)
+            tokens[name] = ways[name](texts, record)
             totals[name].update(seconds=process_time() - started, passes=len(passes), rows=len(texts))
         for name in names:
             same = sum(ours == alone for ours, alone in zip(tokens[name], tokens[LOOP], strict=True))
             totals[name].update(same=same, tokens=sum(map(len, tokens[name])))
-    print("\n| Way | Tokens | Passes | Seconds | ÷ the row above | Same tokens |\n|---|--:|--:|--:|--:|--:|")
+    print(f"\n| {work.title()} records | Tokens | Passes | Seconds | ÷ the row above | Same tokens |")
+    print("|---|--:|--:|--:|--:|--:|")
     for above, name in zip((None, *names), names, strict=False):
         counts = totals[name]
         ratio = f"{counts['seconds'] / totals[above]['seconds']:.2f}" if above else ""
@@ -74,5 +98,7 @@ def run(texts_of_a_kind=8, names=(PEER, LOOP, BATCH)):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--texts", type=int, default=8, help="how many of each of the three kinds")
-    run(parser.parse_args().texts)
+    parser.add_argument("--works", nargs="+", choices=WORKS, default=list(WORKS))
+    parser.add_argument("--no-peer", action="store_true", help="leave out llguidance, which takes longest")
+    options = parser.parse_args()
+    run(options.works, (LOOP, BATCH) if options.no_peer else (PEER, LOOP, BATCH))

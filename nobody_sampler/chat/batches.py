@@ -18,7 +18,7 @@ from nobody_sampler.chat.model import Pool, Request
 from nobody_sampler.chat.passes import Latest, Passes, likely
 from nobody_sampler.chat.reply import Reply
 
-_PASS_COST = 24  # tokens
+_PASS_COST = 12  # tokens, on a CPU; less than it takes, since the slowest reply sets the number of passes
 _MOST_HELD = 8  # batches of finished replies that may wait behind a slow one
 
 
