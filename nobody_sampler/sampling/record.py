@@ -7,7 +7,7 @@ assignment, which Ctrl-C cannot split; a rollback follows `before`; and a fork s
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, make_dataclass
 from enum import Enum
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -97,3 +97,10 @@ class Moment:
         while moment.count > count and moment.before is not None:
             moment = moment.before
         return moment
+
+
+# A frozen dataclass takes four times as long to fill, which shows in a greedy pick. So the moment after a
+# token is filled as one of these, and then sealed by becoming a `Moment`.
+Unsealed = make_dataclass(
+    "Unsealed", [(each.name, Any, each.default) for each in fields(Moment)], slots=True, eq=False
+)

@@ -24,7 +24,7 @@ from nobody_sampler.sampling.logits import logits_row
 from nobody_sampler.sampling.loops import LoopFinder
 from nobody_sampler.sampling.options import ChainOptions, Part, as_data, check_reasoning
 from nobody_sampler.sampling.phrase_guard import PhraseGuard, Phrases
-from nobody_sampler.sampling.record import FinishReason, Moment, Steered
+from nobody_sampler.sampling.record import FinishReason, Moment, Steered, Unsealed
 from nobody_sampler.sampling.stops import StopFinder, Stops
 from nobody_sampler.steps.base import Runner, ShiftStep, Terminal, TerminalState
 from nobody_sampler.steps.device_view import DeviceRow
@@ -207,13 +207,8 @@ class Setup:
         terminal: TerminalState = ...,
     ) -> Moment:
         """The moment after a generated token. One that the constraint forbids is a `TokenRejectedError`."""
-        is_end, count, finish, stops, position = (
-            token in self.end_ids,
-            now.count + 1,
-            now.finish,
-            now.stops,
-            None,
-        )
+        is_end, count = token in self.end_ids, now.count + 1
+        finish, stops, position = now.finish, now.stops, None
         text = b"" if is_end or finish or token >= len(self._texts) else self._texts[token]
         if self.guide is not None:
             if finish is not None:
@@ -227,7 +222,7 @@ class Setup:
                 stops = self.stops.after_in_turn(stops, turn, written, has_ended=is_end)
             if is_end or (stops and stops.cut is not None):
                 finish = "closed" if steered or is_steered(now) else "stop"
-            else:
+            elif self.max_tokens is not None or not self.end_ids:
                 finish = self._finish_at(position, count, now, steered)
         elif finish is None:
             if self.stops and stops and not is_end and token < len(self._texts):
@@ -236,7 +231,7 @@ class Setup:
                 finish = "stop"
             elif count == self.max_tokens or (self.options.stop_loops and self.loop_from(now, token)):
                 finish = "length"
-        moment = Moment(
+        moment = Unsealed(
             now,
             token,
             now.depth + 1,
@@ -252,11 +247,10 @@ class Setup:
             refused,
             finish,
         )
-        if self.guard is not None:  # it reads the other fields, and no one has seen the moment yet
-            object.__setattr__(
-                moment, "phrases", phrases_after(self.guard, self.guide, moment, self.max_tokens)
-            )
-        return moment
+        if self.guard is not None:
+            moment.phrases = phrases_after(self.guard, self.guide, moment, self.max_tokens)
+        moment.__class__ = Moment
+        return moment  # type: ignore[no-any-return]
 
     def _finish_at(
         self, position: Position, count: int, now: Moment, steered: Steered | None

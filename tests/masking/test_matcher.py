@@ -72,7 +72,7 @@ def test_the_bitmask_is_packed_least_bit_first_and_cleared_beyond_the_vocabulary
 
 
 def test_forced_bytes_and_completion(byte_vocabulary):
-    constraint = JsonSchema(PERSON, whitespace="spaced", extra_keys=False)
+    constraint = JsonSchema(PERSON, whitespace="spaced", extra_keys=False, key_order="schema")
     assert after(constraint, byte_vocabulary, b"").forced_bytes() == b'{"name": "'
     assert after(constraint, byte_vocabulary, b'{"name": "A').forced_bytes() == b""
     assert after(constraint, byte_vocabulary, b'{"name": "A",').forced_bytes() == b' "tags": '
