@@ -39,6 +39,9 @@ class _Piece(NamedTuple):
     wanted: int
 
 
+_DIFFER_IN_A_POOL = ("bert-generation", "dory", "moshi")  # their logits did, from those of a plain pass
+
+
 def can_pool(model: Any, context_size: int) -> bool:
     """True if the model knows of earlier tokens only by their keys and values, the mask and the positions."""
     settings, accepted = (
@@ -52,6 +55,7 @@ def can_pool(model: Any, context_size: int) -> bool:
         and settings._attn_implementation in ("sdpa", "eager")
         and set(getattr(settings, "layer_types", None) or ()) <= {_FULL, _SLIDING, "attention"}
         and not hasattr(settings, "type_vocab_size")  # BERT's kin count positions in their own ways
+        and settings.model_type not in _DIFFER_IN_A_POOL
         and not 0 < short_length(settings) < context_size
         and holds_keys_and_values(require("transformers", "transformers").DynamicCache(config=settings))
     )
