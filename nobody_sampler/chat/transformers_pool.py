@@ -29,6 +29,7 @@ _Tree = dict[tuple[int, int], int]  # a slot, or _ROOT, and the token after it: 
 _ROOT = -1
 _LONGEST_PIECE = 512  # tokens; the mask has a row for each
 _FULL, _SLIDING = "full_attention", "sliding_attention"
+_DIFFER_IN_A_POOL = ("bert-generation", "dory", "moshi")  # in their logits, from a plain pass
 
 
 class _Piece(NamedTuple):
@@ -37,9 +38,6 @@ class _Piece(NamedTuple):
     tokens: list[int]
     path: list[int]
     wanted: int
-
-
-_DIFFER_IN_A_POOL = ("bert-generation", "dory", "moshi")  # their logits did, from those of a plain pass
 
 
 def can_pool(model: Any, context_size: int) -> bool:

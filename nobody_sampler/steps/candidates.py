@@ -74,7 +74,8 @@ def saturated(logits: Floats) -> Floats:
     """`logits` held within float32's range, so that arithmetic never kills a token."""
     if len(logits) > _SHORT:
         return logits.clip(-LARGEST, LARGEST)
-    return np.minimum(np.maximum(logits, -LARGEST), LARGEST)  # less overhead, more for each logit
+    held: Floats = np.minimum(np.maximum(logits, -LARGEST), LARGEST)  # less overhead, more for each logit
+    return held
 
 
 class Candidates(ABC):

@@ -50,7 +50,8 @@ class _Moves:
         self._targets = targets = np.concatenate((self._targets, new))
         for move in np.flatnonzero(np.bincount(moves[targets[moves] < 0])).tolist():
             targets[move] = self._masker.run(self._target, move >> 8, bytes([move & 255]))
-        return targets[moves]
+        found: NDArray[np.intp] = targets[moves]
+        return found
 
     def _target(self, number: int, byte: bytes) -> int:
         state, text = self.reached[number]
