@@ -64,7 +64,7 @@ class Run:
         self._look = LookAside(setup, weakref.proxy(self), room) if has_values(setup) else None
         self.revisers: list[Reviser] = [self._look] if self._look else []
         if setup.guide and setup.max_tokens and isinstance(places := setup.options.shortens, tuple):
-            self.revisers.append(Shortening(setup, setup.max_tokens, places))
+            self.revisers.append(Shortening(setup, start, setup.max_tokens, places))
         self.scores: dict[Moment, Any] = {}
         self._suppressed, self._score = suppressed, score
         self._rewinds = setup.guard and Rewinds(setup, setup.guard)

@@ -19,10 +19,13 @@ _REACH = 1024  # it goes back only among the budget's last so many tokens, so th
 
 
 class Shortening:
-    """A reviser. From the first token that lies in one of the places, nothing is settled until the end."""
+    """A reviser. From the first token that lies in one of the places, nothing is settled until the end.
 
-    def __init__(self, setup: Setup, max_tokens: int, places: tuple[str, ...]) -> None:
-        self._setup, self._places, self._earliest = setup, places, max(max_tokens - _REACH, 0)
+    It never goes back behind `start`, so a prefill stays whole.
+    """
+
+    def __init__(self, setup: Setup, start: Moment, max_tokens: int, places: tuple[str, ...]) -> None:
+        self._setup, self._places, self._earliest = setup, places, max(max_tokens - _REACH, start.count)
         self._has_reached_a_place = False
 
     def settled(self, now: Moment) -> int:

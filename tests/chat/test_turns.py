@@ -189,6 +189,17 @@ def test_a_prefill_starts_the_answer(template, think, lead, tools):
     assert len(chat.history) == 2
 
 
+def test_shortening_takes_back_nothing_of_a_prefill():
+    schema = {
+        "properties": {"note": {"type": "string"}, "id": {"type": "string"}},
+        "required": ["note", "id"],
+    }
+    prefill = '{"note": "' + "all crates came " * 8
+    sampler = build_sampler().constrain_with_json_schema(schema).max_tokens(30).may_shorten("/note")
+    reply = asking('", "id": "' + "x" * 40 + '"}', sampler, PLAIN, prefill=prefill)[0]
+    assert said(reply)[1].startswith(prefill) and reply.finish_reason == "length"
+
+
 def test_a_prefill_stays_text():
     reply, _, model = asking("!", template=PLAIN, prefill="a<|im_end|>")
     assert said(reply)[1] == "a<|im_end|>!" and reply.prompt_tokens > len(model._tokenize(model.prompt))
