@@ -367,8 +367,7 @@ class Chat:
             raise
         chain.reset(prompt=tokens)
         try:
-            for token in start:
-                chain.accept(token)
+            chain.now = chain.setup.after_prefill(chain.now, start)
         except TokenRejectedError:
             cause = f"No text that the constraint allows starts with {prefill!r:.80}."
             raise ConstraintError(

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import secrets
+import sys
 from array import array
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -46,6 +47,7 @@ class Setup:
         spelled: the special tokens that the constraint names. They are kept in the text, or it could not be
             parsed.
         deadline: after so many tokens, the places of `may_shorten` grow no more. Only a run sets it.
+        prefilled: how many of the first tokens are the user's own.
     """
 
     def __init__(self, environment: Environment, options: ChainOptions, stream: int) -> None:
@@ -60,6 +62,7 @@ class Setup:
         self.spelled: Collection[int] = ()
         self.guard: PhraseGuard | None = None
         self.deadline: int | None = None
+        self.prefilled = 0
         self.stops: StopFinder | None = None
         if options.stop_strings:
             vocabulary = environment.needed_vocabulary("to find stop_strings in the text", "stop_strings")
@@ -198,6 +201,17 @@ class Setup:
         highest = max(now.highest, max(tokens))
         return replace(now, before=now, depth=now.depth + 1, text=b"", highest=highest, prompt=tokens)
 
+    def after_prefill(self, now: Moment, tokens: Sequence[int]) -> Moment:
+        """The moment after the user's own start of the text, which no stop string or loop ends."""
+        self.prefilled = len(tokens)
+        if self.stops:
+            self.stops.since = sys.maxsize
+        for token in tokens:
+            now = self.after(now, token)
+        if self.stops:
+            self.stops.since = now.size
+        return now
+
     def after(
         self,
         now: Moment,
@@ -272,7 +286,7 @@ class Setup:
 
     def loop_from(self, now: Moment, token: int) -> bytes | None:
         """If the text repeats itself with this token added: one round of the loop, from that token on."""
-        if not self.options.stop_loops:
+        if not self.options.stop_loops or now.count < self.prefilled:
             return None
         history = self.history.seek(now)
         return cast(LoopFinder, history.runners[0]).round_from(token, history.tokens)

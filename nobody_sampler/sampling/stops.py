@@ -37,8 +37,10 @@ class Stops(NamedTuple):
 
 
 class StopFinder:
+    """No stop string starts in the first `since` bytes, which are the user's own."""
+
     def __init__(self, vocabulary: Vocabulary, stop_strings: tuple[str, ...]) -> None:
-        self._vocabulary = vocabulary
+        self._vocabulary, self.since = vocabulary, 0
         self._stops = [stop.encode() for stop in stop_strings]
         self._strings, self._longest = stop_strings, max(map(len, self._stops))
         self._stream: tuple[TurnConstraint, TurnStream] | None = None
@@ -68,7 +70,8 @@ class StopFinder:
             codecs.utf_8_decode(written[dropped:], _BY_BYTE, has_ended)[0],
         )
         stream.readings = end.readings or stream.readings
-        cut, sure = stream.first_stop(text, self._strings, has_ended=has_ended)
+        since = len(written[dropped : self.since].decode(errors=_BY_BYTE))
+        cut, sure = stream.first_stop(text, self._strings, since, has_ended=has_ended)
         size = dropped + len(text[:sure].encode(errors=_BY_BYTE))
         return Stops(base=size, cut=None if cut is None else size, readings=stream.readings)
 
@@ -81,8 +84,9 @@ class StopFinder:
         return min(next(unsure, size), next(spelled, size))
 
     def _start(self, end: Stops) -> int:
-        """1 if the tail begins with a space that the decoder drops, and otherwise 0."""
-        return int(self._vocabulary.strips_leading_space and not end.base and end.tail.startswith(b" "))
+        """Where in the tail a stop string can start: behind a prefill, or a space that the decoder drops."""
+        is_dropped = self._vocabulary.strips_leading_space and not end.base and end.tail.startswith(b" ")
+        return max(int(is_dropped), self.since - end.base)
 
     def _spelled(self, end: Stops, fits: Callable[[bytes, bytes], bool]) -> Iterator[int]:
         """Each offset from which the text, with its special tokens spelled out, `fits` a stop string."""

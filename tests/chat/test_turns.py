@@ -205,6 +205,15 @@ def test_a_prefill_stays_text():
     assert said(reply)[1] == "a<|im_end|>!" and reply.prompt_tokens > len(model._tokenize(model.prompt))
 
 
+@each_turn
+@pytest.mark.parametrize("template", [PLAIN, THINKING], ids=["plain", "thinking"])
+@pytest.mark.parametrize("prefill", ["```python\n", "é ```", "é ``", "and so on " * 9])
+def test_neither_a_stop_string_nor_a_loop_ends_a_prefill(prefill, template, tools):
+    sampler = SAMPLER.stop("```").stop_loops()
+    reply = asking("`x = 1\n```\nDone.", sampler, template, prefill=prefill, tools=tools)[0]
+    assert said(reply) == ("", prefill + "`x = 1\n", "stop")
+
+
 def test_a_reply_that_is_cut_off_drops_no_call():
     script = f"<think>Hm.</think>Wait.{OSLO}{OSLO}"
     size, outcomes = len(ScriptedModel(THINKING)._tokenize(script)), []

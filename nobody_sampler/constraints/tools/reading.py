@@ -118,19 +118,23 @@ class TurnStream:
                 break
         return found
 
-    def first_stop(self, text: str, stops: Sequence[str], *, has_ended: bool) -> tuple[int | None, int]:
-        """Where a stop string first starts in the free text, or None; and how much of the text is sure.
+    def first_stop(
+        self, text: str, stops: Sequence[str], since: int, *, has_ended: bool
+    ) -> tuple[int | None, int]:
+        """Where a stop string first starts in the free text from `since` on, or None; and how much is sure.
 
         The blanks in front of a text are markup, so `\\n\\n` does not stop a turn right after its reasoning.
         """
         parts = self._each_reading(text)[0] if has_ended else self.agreed(text)
         for _, start, end in (each for each in parts if each.label == TEXT):
-            first = end - len(text[start:end].lstrip(BLANKS))
+            first = max(end - len(text[start:end].lstrip(BLANKS)), since)
             if found := [at for stop in stops if (at := text.find(stop, first, end)) >= 0]:
                 return min(found), min(found)
         sure = parts[-1].end if parts else 0
-        begun = (size for stop in stops for size in range(len(stop)) if text.endswith(stop[:size], 0, sure))
-        return None, sure - max(begun)
+        begun = (
+            size for stop in stops for size in range(len(stop)) if text.endswith(stop[:size], since, sure)
+        )
+        return None, sure - max(begun, default=0)
 
     def so_far(self, text: str) -> Turn:
         """The reasoning and the content that the whole turn's are sure to start with."""
