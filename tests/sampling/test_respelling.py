@@ -92,6 +92,7 @@ def test_a_value_has_other_spellings(wanted, written):
         *("03/04/2025", "14 March", "March 2025", "Monday, March 2025", "14 March 25", "14-16 March 2025"),
         *("2025-02-30", "2025-13-04", "10:00-11:00", "10:00 and 11:00", "10:00 IST", "10:00 GMT+3"),
         *("1.5 million", "5k", "2 weeks", "12%", "50¢", "0,250", "1,2", "3/4", "5-7", "--5", "N/A"),
+        *("1.250 €", "€12.500", "EUR 1.000"),
     ],
 )
 def test_a_text_with_two_readings_has_no_other_spelling(content):

@@ -70,6 +70,8 @@ def _numerals(text: str, slot: Slot) -> list[str]:
         return []
     if slot.in_list and re.match(r"0\d", text):  # the end of `[1,050]`
         return []
+    if re.search("€|EUR|euro", text) and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", amount[3]):  # 1.25, or 1250
+        return []
     for pattern, groupers, point in _NUMERALS:
         if re.fullmatch(pattern, amount[3], re.ASCII):
             digits = "".join(each for each in amount[3] if each not in groupers).replace(point, ".")
