@@ -232,6 +232,13 @@ def test_a_reply_that_is_cut_off_drops_no_call():
     assert outcomes == [0] * (size - 2 * len(OSLO)) + [None] * 4 + [1] + [None] * 3 + [2]
 
 
+def test_a_place_in_a_call_may_be_named_for_a_turn_that_makes_none():
+    sampler = SAMPLER.may_shorten("/tool_calls/*/arguments/city")
+    assert asking("Cold.", sampler, tools=[weather], tool_choice="none")[0].completed() == "Cold."
+    with pytest.raises(ConfigError, match="Did you mean"):
+        asking("", SAMPLER.may_shorten("/tool_calls/*/arguments/cty"), tools=[weather], tool_choice="none")
+
+
 def test_a_call_that_the_budget_may_not_change_is_an_error():
     sampler = build_sampler().max_tokens(len(OSLO) - 20).may_shorten("/content")
     with pytest.raises(ConstraintError, match="tool_calls"):

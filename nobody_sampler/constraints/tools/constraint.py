@@ -253,7 +253,9 @@ class ToolCalls(TurnConstraint):
         return is_open and bool(self.format.first_characters and self._schemas)
 
     def _places(self) -> list[tuple[str, Any]]:
-        calls = [("/tool_calls/*/arguments", each) for each in self._arguments.values()]
+        """Those of every tool, so that one sampler serves a conversation whatever each turn's choice."""
+        tools = self if self.choice in ("auto", "required") else self.replace(choice="auto")
+        calls = [("/tool_calls/*/arguments", each) for each in tools._arguments.values()]
         return [*super()._places(), *calls]
 
     def warnings(self) -> list[ConstraintError]:
