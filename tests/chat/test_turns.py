@@ -1,5 +1,6 @@
 """Reasoning, prefills, stop strings and rounds of tools in a chat, with a model that follows a script."""
 
+import dataclasses
 import json
 import pickle
 
@@ -167,6 +168,12 @@ def test_a_stop_string_spares_a_call_in_any_runtime():
         assert chain.finish_reason is None
         chain.accept(byte)
     assert (chain.text, chain.finish_reason) == (text, "stop")
+
+
+def test_a_call_is_plain_data_to_asdict():
+    (call,) = asking(OSLO, tools=[weather])[0].tool_calls
+    data = {"name": "weather", "arguments": {"city": "Oslo"}, "id": call.id, "altered": [], "overruled": {}}
+    assert json.loads(json.dumps(dataclasses.asdict(call))) == data
 
 
 @each_turn

@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from typing import Any, NamedTuple
 
 from nobody_sampler.limits import Limits
@@ -41,16 +41,19 @@ class ToolCall:
     id: str
     altered: list[str] = field(default_factory=list)
     overruled: dict[str, str] = field(default_factory=dict)
-    _tool: object = field(default=None, compare=False, repr=False, kw_only=True)
+    _tool: InitVar[object] = field(default=None, kw_only=True)  # no field, so that `asdict` gives plain data
+
+    def __post_init__(self, _tool: object) -> None:
+        object.__setattr__(self, "_tool", _tool)
 
     def parsed(self) -> dict[str, Any]:
         """The arguments as the tool's annotations type and validate them: `book(**call.parsed())`."""
-        return typed_arguments(self._tool, copy.deepcopy(self.arguments))
+        return typed_arguments(vars(self)["_tool"], copy.deepcopy(self.arguments))
 
     def __deepcopy__(self, memo: object) -> ToolCall:
         """The tool is not copied, as it may be an object with a state of its own."""
         data = {name: copy.deepcopy(each) for name, each in vars(self).items() if name != "_tool"}
-        return ToolCall(**data, _tool=self._tool)
+        return ToolCall(**data, _tool=vars(self)["_tool"])
 
 
 @dataclass(frozen=True)
