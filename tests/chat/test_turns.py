@@ -252,6 +252,15 @@ def test_a_call_that_the_budget_may_not_change_is_an_error():
         _ = asking(OSLO, sampler, tools=[weather])[0].tool_calls
 
 
+def test_leave_to_shorten_the_text_is_no_leave_to_drop_a_call():
+    call = '<tool_call>\n{"name": "weather", "arguments": {"city":"Oslo"}}\n</tool_call>'
+    for spare in range(14, 60, 6):
+        sampler = build_sampler().max_tokens(len(call) + spare).may_shorten("/content")
+        reply = asking(f"{call}\n{call}", sampler, PLAIN, tools=ToolCalls([weather], "hermes"))[0]
+        with pytest.raises(ConstraintError, match="tool_calls"):
+            _ = reply.tool_calls
+
+
 def test_ids_never_repeat_in_a_conversation():
     reply, chat, model = asking(OSLO, tools=[weather])
     ids = [reply.tool_calls[0].id]

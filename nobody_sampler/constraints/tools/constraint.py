@@ -119,6 +119,9 @@ class TurnConstraint(Constraint):
         begun = text[max(root.start, offset - 256) : offset].encode() + wanted
         markers = [each.encode() for each in (*self.format.openings, *self.format.triggers)]
         is_a_start = any(begun.endswith(each[:size]) for each in markers for size in range(1, len(each) + 1))
+        ends = [part.end for part in root.inner if part.step.startswith("/tool_calls") and part.end <= offset]
+        # Blanks behind a call are how the next one begins.
+        is_a_start |= bool(ends) and not (text[ends[-1] : offset].encode() + wanted).strip()
         can_call = self._allowed.calls is not None and (self._allowed.many or not calls)
         if can_call and (not around or (is_in_text and is_a_start)):
             yield root.absent(f"/tool_calls/{calls}")
