@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 from nobody_sampler.masking.masks import TokenMask
-from nobody_sampler.masking.matching import Detour, Guide, Position, Verdict
+from nobody_sampler.masking.matching import Detour, Guide, Position, Verdict, is_reasoning
 from nobody_sampler.sampling.altering import altered_at
 from nobody_sampler.sampling.record import Moment, Reason, Steered
 from nobody_sampler.sampling.setup import Setup
@@ -153,6 +153,8 @@ class Room(Steerer):
         detour = self._steer(picked, after, Verdict.LATE if is_overdue else budget.verdict(after))
         if detour is None or not isinstance(places := setup.options.shortens, tuple):
             return detour
+        if is_reasoning(setup.position_of(now).state):  # no place names it
+            return None
         stand_in = int(way_out(setup, now, detour.token).ids()[0])
         trial = setup.after(now, stand_in, Steered(picked.token, self.reason))
         return None if altered_at(setup, trial, allowed=places, since=now.count) else detour

@@ -223,3 +223,12 @@ def test_a_loop_that_outruns_the_prompt_is_ended():
     chain.reset([*b"Widget, "] * 6)
     run_json(chain, BYTES, ["Widget"] * 60)
     assert 6 <= len(json.loads(chain.text)) <= 9
+
+
+def test_leave_for_a_place_is_no_leave_to_cut_the_reasoning():
+    builder = (
+        build_sampler().constrain(JsonSchema(ITEM, after="</think>")).max_tokens(90).may_shorten("/note")
+    )
+    wanted = b"Let me see. " * 9
+    run(chain := builder.greedy().compile(BYTES), BYTES, lambda written: wanted[len(written) :])
+    assert (chain.text, chain.finish_reason) == (wanted[:90].decode(), "length")
