@@ -83,6 +83,7 @@ class Answer:
         causes = [each.cause for each in self.findings.values() if strict or each.is_invented]
         if causes and strict is not False:
             more = [f"So it went for {len(causes) - _MOST_TOLD} more values."] * (len(causes) > _MOST_TOLD)
+            more += [describe_altered(self.altered)] * bool(strict and self.altered)
             remedy = (
                 "Answer again with values that the schema allows. If the first were right, widen the schema."
             )
