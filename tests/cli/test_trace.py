@@ -73,6 +73,7 @@ def test_the_colour_follows_the_probability():
 
 def test_steered_tokens_are_marked_and_altered_values_are_named(generate, tmp_path):
     schema = {"type": "object", "properties": {"\x1b[2J": {"type": "string"}}, "required": ["\x1b[2J"]}
+    schema["additionalProperties"] = False
     (tmp_path / "schema.json").write_text(json.dumps(schema))
     out, err = generate(
         "--json-schema", str(tmp_path / "schema.json"), "--max-tokens", "24", "--may-shorten", "--trace"

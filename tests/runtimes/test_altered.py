@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from nobody_sampler import BudgetWarning, Chat, ConstraintError, Vocabulary, build_sampler
+from nobody_sampler import Chat, ConstraintError, Vocabulary, build_sampler
 from nobody_sampler.runtimes import Answer, llama_cpp, mlx
 from nobody_sampler.runtimes.calls import own_loop
 from nobody_sampler.runtimes.following import Follower
@@ -80,22 +80,23 @@ def test_an_answer_unpacks_as_a_pair_and_prints_what_was_altered():
     assert answer == pickle.loads(pickle.dumps(answer)) == copy.deepcopy(answer) != Answer("{}", "closed")
 
 
-def test_a_reply_warns_at_the_callers_line_or_refuses(config, smollm2_vocabulary):
+def test_a_reply_gives_what_was_allowed_quietly_or_refuses_if_strict(config, smollm2_vocabulary):
     model = tiny_llama()
     chain = plain_chain(config, smollm2_vocabulary, templated([user("Hi")]), uncached_logits(model))
     reply = chat_with(model, config).ask("Hi", logprobs=0)
     assert reply.altered == ["/note"]
     assert [index for index, token in enumerate(reply.logprobs) if token.steered] == chain.steered != []
     for read in (reply.parsed, lambda: list(reply.partials())[-1]):
-        with pytest.warns(BudgetWarning, match="/note.*Raise max_tokens") as caught:
+        with warnings.catch_warnings(action="error"):
             assert read() == json.loads(chain.text)
-        assert [warning.filename for warning in caught] == [__file__]
     with pytest.raises(ConstraintError, match="/note"):
         reply.parsed(strict=True)
 
 
 def test_a_reply_that_is_the_models_own_is_quiet():
-    config = build_sampler().constrain_with_json_schema({"type": "boolean"}).max_tokens(40).greedy()
+    (true,) = tokenizer().encode("true")
+    builder = build_sampler().logit_bias({true: 100, 2: 50}).constrain_with_json_schema({"type": "boolean"})
+    config = builder.max_tokens(40).greedy()
     reply = chat_with(tiny_llama(), config).ask("Hi", logprobs=0)
     with warnings.catch_warnings(action="error"):
         assert reply.parsed() is reply.parsed(strict=True)

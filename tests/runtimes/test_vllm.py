@@ -86,6 +86,8 @@ def alone(config, room=60, **start):
     chain.reset(PROMPT, **start)
     while chain.finish_reason is None:
         tokens.append(chain.sample(model(PROMPT + tokens)))
+    if "/age" in chain.overruled:  # a random model seldom wants a number there
+        return [*tokens[:-1], OVERRULED]
     return [*tokens[:-1], ALLOWED] if chain.finish_reason == "closed" else tokens
 
 
@@ -160,6 +162,7 @@ def test_whatever_the_scheduler_does_each_request_gets_its_own_tokens(seed):
             (JsonSchema(PERSON), 30),
             (STORY, None),
             (Regex("a+"), 50),
+            (Regex("[a-z]{9,}!"), 10),
         ]
     ]
     expected = list(map(alone, configs))
