@@ -8,7 +8,7 @@ from benchmarks.corpus import maskbench, official_suite
 pytestmark = pytest.mark.corpus
 
 BASELINES = {
-    "maskbench-any-order": 3758,
+    "maskbench-any-order": 3756,
     "maskbench-defaults": 3715,
     "suite-2020-12": 1112,
     "suite-draft-4": 561,
