@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from nobody_sampler import (
+    Choice,
     ConfigError,
     ConstraintError,
     FreeText,
@@ -232,3 +233,21 @@ def test_leave_for_a_place_is_no_leave_to_cut_the_reasoning():
     wanted = b"Let me see. " * 9
     run(chain := builder.greedy().compile(BYTES), BYTES, lambda written: wanted[len(written) :])
     assert (chain.text, chain.finish_reason) == (wanted[:90].decode(), "length")
+
+
+@pytest.mark.parametrize(
+    ("places", "text", "altered"), [((), "no!", ["verdict"]), (("end",), "not enough", [])]
+)
+@pytest.mark.parametrize("end", ["", "!"])
+def test_a_stand_in_that_the_pick_starts_with_is_a_change(places, text, altered, end):
+    words = [b"not", b" enough", b" information", b"no"]
+    vocabulary = Vocabulary([*BYTES.tokens, *words], [256])
+    verdict = Named("verdict", Choice(["no", "not enough information"])) + Named("end", Regex(end))
+    chain = build_sampler().constrain(verdict).max_tokens(2).may_shorten(*places).greedy().compile(vocabulary)
+    run(
+        chain,
+        vocabulary,
+        lambda written: f"not enough information{end}".encode()[len(written) :] * (written != b"no"),
+    )
+    assert chain.text == (text if end else text.rstrip("!"))
+    assert [place for place in chain.altered if place != "end"] == altered

@@ -67,17 +67,20 @@ def decisions(
         picked = b"" if wanted is None else vocabulary.tokens[wanted]
         is_text = at < len(pieces) and bool(pieces[at]) and bool(vocabulary.texts[positions[at + 1].token])
         ours = len(pieces[at]) if is_text else 0
-        ahead = written[start : start + ours + len(picked)] if is_text else b""
+        ahead = whole[start : start + ours + len(picked)] if is_text else b""
         for offset, byte, state in masker.run(_departures, probe, ahead, ours, picked):
             found.append(Decision(len(whole[skipped : start + offset].decode(errors="replace")), byte, state))
     return whole[skipped:].decode(errors="replace"), found
 
 
 def _departures(probe: Probe, written: bytes, ours: int, picked: bytes) -> list[tuple[int, bytes, State]]:
-    """Compare the pick with what was `written` from there on, of which we wrote the first `ours` bytes."""
+    """Compare the pick with what was `written` from there on, of which we wrote the first `ours` bytes.
+
+    `no` for the pick `not` agrees in every byte, and departs where the text ends.
+    """
     found, offset, agrees, paused = [], 0, bool(picked), False
     current: Probe | None = probe
-    while current is not None and (offset < max(ours, 1) or (agrees and picked and offset < len(written))):
+    while current is not None and (offset < max(ours, 1) or (agrees and picked and offset <= len(written))):
         byte = written[offset : offset + 1]
         if agrees and picked and byte == picked[:1]:
             picked, paused = picked[1:], False
