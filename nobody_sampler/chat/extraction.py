@@ -61,7 +61,7 @@ class Extraction:
         if isinstance(schema, Constraint) and not isinstance(schema, JsonSchema):
             remedy = "Give a pydantic model or a JSON schema. For any other constraint, use ask()."
             raise ConfigError(f"A {type(schema).__name__} is not a schema.", place="schema", remedy=remedy)
-        constraint = schema if isinstance(schema, JsonSchema) else JsonSchema(schema)
+        constraint = schema if isinstance(schema, JsonSchema) else JsonSchema(schema, extra_keys=False)
         config = default_config() if sampler is None else as_config(sampler)
         self._chat = copy.copy(chat)
         self._chat.set_sampler_config(config.replace(constraint=constraint))

@@ -19,6 +19,7 @@ from nobody_sampler.chat.extraction import default_config, progress_bar
 from nobody_sampler.checks import shown, unknown_name
 from nobody_sampler.cli import options
 from nobody_sampler.cli.output import REFUSED, remark, result
+from nobody_sampler.constraints import JsonSchema
 from nobody_sampler.errors import ConfigError, SamplerError
 
 
@@ -45,6 +46,8 @@ def extract(
 ) -> None:
     """Extract a record from each text of a file, as JSON Lines."""
     schema = options.chosen_constraint(json_schema, None, None)
+    if isinstance(schema, JsonSchema) and schema.extra_keys is None:  # closed, as `chat.extract` has it
+        schema = JsonSchema(schema.schema, extra_keys=False)
     with _opened(file) as lines:
         total = None
         if file != "-" and lines.seekable():

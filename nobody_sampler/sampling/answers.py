@@ -74,7 +74,7 @@ class Answer:
             raise ConstraintError(
                 "The answer was cut off before it was complete.",
                 place=place,
-                remedy=f'{more_room}, or let values give way: may_shorten("/summary"), or may_shorten().',
+                remedy=f"{more_room}, or name the values that may give way with may_shorten.",
             )
         for reason, places in self.unasked.items() if strict is not False else ():
             raise ConstraintError(

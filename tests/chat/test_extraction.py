@@ -178,3 +178,16 @@ def test_bad_arguments_are_refused_before_any_row_is_read():
         with pytest.raises(ConfigError) as caught:
             chat.extract_many(*arguments, **options)
         assert caught.value.place == place
+
+
+def test_a_small_model_cannot_copy_an_open_schema_into_its_record():
+    schema = {
+        "type": "object",
+        "properties": {"name": {"type": "string"}, "age": {"type": "integer"}},
+        "required": ["name", "age"],
+    }
+    chat, sampler = (
+        Chat.from_path("HuggingFaceTB/SmolLM2-135M-Instruct"),
+        build_sampler().max_tokens(40).greedy(),
+    )
+    assert chat.extract("Mara Olsen is 34.", schema, sampler=sampler) == {"name": "Mara Olsen", "age": 34}
