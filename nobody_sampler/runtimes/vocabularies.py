@@ -35,7 +35,7 @@ def tokenizer_vocabulary(tokenizer: Any, eos_ids: int | Iterable[int] | None) ->
 
 
 def served_vocabulary(tokenizer: Any, eos_ids: int | Iterable[int] | None) -> Vocabulary:
-    """The same for a server. It decodes a reply as the rest of its prompt, so a leading space stays."""
+    """A server's vocabulary. It decodes a reply as the rest of its prompt, so a leading space stays."""
     ends = (*id_list(getattr(tokenizer, "eos_token_id", None)), *id_list(eos_ids))
 
     def load() -> Vocabulary:

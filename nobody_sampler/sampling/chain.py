@@ -118,7 +118,7 @@ class SamplerChain:
 
     @property
     def setup(self) -> Setup:
-        """With `now`, what the runtimes' adapters start from. Neither is meant for programs."""
+        """The sampler in running form. Adapters start from it and `now`; neither is meant for programs."""
         if self._unless_freed is None:
             raise _freed()
         return self._unless_freed

@@ -177,7 +177,7 @@ class Loops(Steerer):
 
 
 def steerers(setup: Setup) -> list[Judge]:
-    """Those of the three that the settings ask for, in the order in which they are heard."""
+    """The steering judges that the settings ask for, in the order in which they are heard."""
     guide, options = setup.guide, setup.options
     if guide is None or guide.budget is None:
         return []

@@ -22,7 +22,7 @@ def as_terminal(pattern: Pattern) -> Language:
 
 
 def as_leaf(pattern: Pattern) -> Regular | Peeking:
-    """The same for a terminal of a rule, which may look at the text after it."""
+    """The pattern as a terminal of a rule, which may look at the text after it."""
     crossings = list(_crossings(pattern))
     for crossing in crossings:
         if isinstance(crossing, Start) or (isinstance(crossing, Look) and crossing.behind):

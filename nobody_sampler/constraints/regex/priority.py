@@ -18,7 +18,7 @@ def first_match(pattern: Pattern) -> Pattern:
 
 
 def _has_one_length(pattern: Pattern) -> bool:
-    """Then it is all the same which way it matches."""
+    """True if all its matches are equally long, so that it does not matter which way it matches."""
     return pattern.language.least >= pattern.most or not pattern.children
 
 

@@ -112,7 +112,7 @@ class _Product(Generic[_Condition]):
 
 
 def _simpler(part: Expression) -> Expression:
-    """The same as a choice, a marked part or a series of two. A loop is its first round and the others."""
+    """An equal choice, marked part or series of two. A loop becomes its first round and the others."""
     if isinstance(part, Rule):
         return Either([part.body])
     if isinstance(part, Series) and len(part.items) != 2:

@@ -256,7 +256,7 @@ class ToolCalls(TurnConstraint):
         return is_open and bool(self.format.first_characters and self._schemas)
 
     def _places(self) -> list[tuple[str, Any]]:
-        """Those of every tool, so that one sampler serves a conversation whatever each turn's choice."""
+        """The places of every tool, so that one sampler serves a conversation whatever a turn's choice."""
         tools = self if self.choice in ("auto", "required") else self.replace(choice="auto")
         calls = [("/tool_calls/*/arguments", each) for each in tools._arguments.values()]
         return [*super()._places(), *calls]

@@ -61,7 +61,7 @@ class Exclusion:
         return sum(bisect_left(run, prefix + b"\xff") - bisect_left(run, prefix) for run in self.runs)
 
     def endings(self, prefix: bytes, among: Mapping[bytes, frozenset[bytes]]) -> frozenset[bytes]:
-        """Those of `among`, which are grouped by their first byte, that make `prefix` into a word."""
+        """The texts of `among`, which are grouped by their first byte, that make `prefix` into a word."""
         found: list[bytes] = []
         for run in self.runs:
             first, end = bisect_left(run, prefix), bisect_left(run, prefix + b"\xff")

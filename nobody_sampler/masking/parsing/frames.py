@@ -76,7 +76,7 @@ class Frame:
 
 
 def _rounds(node: Node, frame: Frame) -> _Rounds:
-    """The same as `Node.rounds`, for the innermost counted loop around a place."""
+    """What `Node.rounds` gives for the innermost counted loop around a place."""
     if (own := node.rounds()) is not None:
         return (own[0], frame), own[1]
     return frame.rounds and ((node, frame.rounds[0]), frame.rounds[1])

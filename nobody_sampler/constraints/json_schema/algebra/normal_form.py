@@ -145,7 +145,7 @@ class Algebra:
         return values
 
     def _restrict(self, values: Values, schema: Schema) -> Values:
-        """Those of `values` that satisfy a schema. Negations are applied to them, never worked out alone."""
+        """The part of `values` that satisfies a schema. A negation is applied to it, never built alone."""
         if not values:
             return values
         if isinstance(schema, Not):
@@ -172,7 +172,7 @@ class Algebra:
         return self._intersect(values, self._values(schema))
 
     def _subtract(self, values: Values, schema: Schema) -> Values:
-        """Those of `values` that do not satisfy a schema."""
+        """The part of `values` that does not satisfy a schema."""
         spend(2)
         if isinstance(schema, Not):
             return self._restrict(values, schema.inner)

@@ -1,4 +1,4 @@
-"""A Python type as a constraint: its schema going in (`type_schemas`), and its instance coming out."""
+"""A Python type as a constraint: its schema going in (`exact_schemas`), and its instance coming out."""
 
 from __future__ import annotations
 
