@@ -28,7 +28,6 @@ from nobody_sampler.checks import AnyText, Count, Flag, Length, Model
 from nobody_sampler.config import SamplerConfig, SamplerLike, SamplerPresets, as_config
 from nobody_sampler.constraints import ToolCalls, ToolFormat
 from nobody_sampler.errors import ConfigError, ConstraintError, TokenRejectedError
-from nobody_sampler.runtimes.following import without
 from nobody_sampler.runtimes.messages import Message, checked_messages, plain_data
 from nobody_sampler.runtimes.tools import (
     after_prompt,
@@ -39,6 +38,7 @@ from nobody_sampler.runtimes.tools import (
 )
 from nobody_sampler.runtimes.transformers import UNSTATED_CONTEXT
 from nobody_sampler.sampling import SamplerChain
+from nobody_sampler.sampling.logits import without
 from nobody_sampler.sampling.reports import StepReport
 from nobody_sampler.vocabulary import Vocabulary, checked_ids
 

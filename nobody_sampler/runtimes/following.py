@@ -42,14 +42,6 @@ def shared_length(first: list[int], second: list[int]) -> int:
     return next(index for index in range(shortest) if first[index] != second[index])
 
 
-def without(logits: NDArray[np.float32], tokens: list[int]) -> NDArray[np.float32]:
-    """The logits with those of `tokens` at `-inf`."""
-    if tokens:
-        logits = logits.copy()
-        logits[[token for token in tokens if 0 <= token < len(logits)]] = -np.inf
-    return logits
-
-
 def check_end_token(vocabulary: Vocabulary) -> None:
     if not vocabulary.eos_ids:
         raise ConfigError(

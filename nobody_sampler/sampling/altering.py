@@ -21,8 +21,7 @@ def altered_at(
     guide, constraint = setup.guide, setup.constraint
     if guide is None or constraint is None or now.position is None:
         return []
-    # A constraint that was added late has read only the tokens that moved its position.
-    read = [each for each in now.generated() if each.before and each.position is not each.before.position]
+    read = now.constrained()
     changes = [
         Change(at, steered.wanted)
         for at, each in enumerate(read)

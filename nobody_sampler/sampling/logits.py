@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,14 @@ def logits_row(logits: Any, index: int) -> Floats:
         return np.asarray(logits, np.float32)
     wide = np.asarray(logits, np.float64)
     return np.where(np.isfinite(wide), saturated(wide), wide)
+
+
+def without(logits: Floats, tokens: Iterable[int]) -> Floats:
+    """The logits with those of `tokens` at `-inf`. They are copied only if that changes them."""
+    if inside := [token for token in tokens if 0 <= token < len(logits)]:
+        logits = logits.copy()
+        logits[inside] = -np.inf
+    return logits
 
 
 def _as_array(logits: Any) -> Any:

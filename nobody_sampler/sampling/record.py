@@ -91,6 +91,12 @@ class Moment:
             moment = moment.before
         return found[::-1]
 
+    def constrained(self) -> list[Moment]:
+        """The generated moments that the constraint has read: all of them, unless it was added late."""
+        return [
+            each for each in self.generated() if each.before and each.position is not each.before.position
+        ]
+
     def back_to(self, count: int) -> Moment:
         """The last moment, up to this one, at which only `count` tokens had been generated."""
         moment = self

@@ -18,10 +18,9 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
-import numpy as np
-
 from nobody_sampler.sampling.drafting import Drafter, Guess
 from nobody_sampler.sampling.judges import Draw
+from nobody_sampler.sampling.logits import without
 from nobody_sampler.sampling.meaning import LookAside, confidence_at, has_values
 from nobody_sampler.sampling.picking import judges_of, pick
 from nobody_sampler.sampling.record import Errand, Moment
@@ -97,10 +96,7 @@ class Run:
     def advance(self, logits: Any) -> None:
         """Go on with the logits after `tokens`."""
         (step, tokens), self._errand, self._logits = self._step_under_way(), None, logits
-        row, _ = self.setup.read(self.now, logits)
-        if suppressed := [token for token in self._suppressed(len(tokens)) if 0 <= token < len(row)]:
-            row = row.copy()
-            row[suppressed] = -np.inf
+        row = without(self.setup.read(self.now, logits)[0], self._suppressed(len(tokens)))
         try:
             self._errand = step, step.send(row)
         except StopIteration as done:

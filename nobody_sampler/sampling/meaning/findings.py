@@ -96,10 +96,7 @@ class Transcript:
         self.setup, self.text = setup, setup.guide.decisions(now.position, [], setup.spelled)[0]
         self.values, self.data = Values(self.text, setup.constraint.parts(self.text)), self.text.encode()
         self.offsets = byte_offsets(self.text)
-        # A constraint that was added late has read only the tokens that moved its position.
-        self.moments = [
-            each for each in now.generated() if each.before and each.position is not each.before.position
-        ]
+        self.moments = now.constrained()
         first = self.moments[0]
         dropped = setup.vocabulary.strips_leading_space and first.text.startswith(b" ")
         self.ends = [each.size - first.size + len(first.text) - dropped for each in self.moments]
