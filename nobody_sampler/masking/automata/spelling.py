@@ -18,10 +18,13 @@ from nobody_sampler.masking.languages import (
     Chars,
     CharSet,
     Language,
+    Opening,
     Repetition,
     Sized,
     has_length,
+    left_after,
     live_steps,
+    openings,
     repeat,
     shortest,
     sized,
@@ -112,7 +115,43 @@ class Utf8(Spelling):
         return tuple((chars, spell(rest, type(self))) for chars, rest in live_steps(self.language))
 
     def _expand(self) -> dict[int, Lexeme]:
-        return utf8_edges(self.moves())
+        words = openings(self.language)
+        return utf8_edges(self.moves()) if words is None else _word_edges(words, 0)
+
+
+class _InWords(Spelling):
+    """`count` letters into some openings, none of which ends here. It costs far less than its language."""
+
+    __slots__ = ("count", "words")
+
+    def __init__(self, words: list[Opening], count: int) -> None:
+        self.accepting, self.between = False, True
+        self.known_edges = self._cost = None
+        self.words, self.count = words, count
+
+    def fits(self, low: int, high: int | None) -> bool:
+        return self.remainder().fits(low, high)
+
+    def remainder(self) -> Utf8:
+        return Utf8(left_after(self.words, self.count))
+
+    def _expand(self) -> dict[int, Lexeme]:
+        return _word_edges(self.words, self.count)
+
+
+def _word_edges(words: list[Opening], count: int) -> dict[int, Lexeme]:
+    groups: dict[str, list[Opening]] = {}
+    ending = set()
+    for word in words:
+        text, start, _ = word
+        groups.setdefault(letter := text[start + count], []).append(word)
+        if start + count + 1 == len(text):
+            ending.add(letter)
+    count += 1
+    edges: dict[int, Lexeme] = {}
+    for letter, group in groups.items():
+        edges[ord(letter)] = spell(left_after(group, count)) if letter in ending else _InWords(group, count)
+    return edges
 
 
 def utf8_edges(moves: Moves) -> dict[int, Lexeme]:

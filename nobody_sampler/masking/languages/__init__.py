@@ -10,8 +10,8 @@ automaton, and only the states that a text reaches are ever built. `[0-9]{1,1000
 `[0-9]`.
 
 `charset` has the sets of characters, `derivatives` the constructors, and `search` the questions that take a
-search: is it empty, what is its shortest string, has it one of this length. `quoting` has the runs of a
-given text, and `avoidance` the texts without some words.
+search: is it empty, what is its shortest string, has it one of this length. `openings` has the fixed words
+that a language begins with, `quoting` the runs of a given text, and `avoidance` the texts without some words.
 """
 
 from .avoidance import avoiding
@@ -44,5 +44,6 @@ from .derivatives import (
     tighter,
     union,
 )
+from .openings import Opening, left_after, openings
 from .quoting import quotations
 from .search import contains, derivative, factors, has_length, is_empty, live_steps, shortest, states, strings

@@ -150,8 +150,12 @@ class Repetition(Language):
         self.body, self.low, self.high = body, low, high
         self.nullable, self.least, self.plain = low == 0, low * body.least, body.plain
 
+    def after_one(self) -> Language:
+        """What may follow one string of the body."""
+        return repeat(self.body, *_one_less(self.low, self.high))
+
     def _derive(self) -> Steps:
-        rest = repeat(self.body, *_one_less(self.low, self.high))
+        rest = self.after_one()
         return tuple((charset, _prepend(target, rest)) for charset, target in self.body.steps())
 
     def parts(self) -> Iterable[Language]:
