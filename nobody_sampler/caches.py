@@ -58,9 +58,10 @@ class Table(dict[_K, _V | None]):
         self[key] = value
         return value
 
-    def remove(self, key: _K) -> None:
-        if self.pop(key, None) is not None:
+    def remove(self, key: _K) -> _V | None:
+        if (value := self.pop(key, None)) is not None:
             self._cache.size -= self._entry_bytes + self._items.pop(key, 0) * self._item_bytes
+        return value
 
     def __missing__(self, key: _K) -> _V | None:
         if (older := self._older) is None or (value := older[0].pop(key, None)) is None:

@@ -4,10 +4,21 @@ from contextlib import suppress
 from random import Random
 
 import pytest
+import regex
 
 from benchmarks.walks import bytes_and
-from nobody_sampler import Choice, Concat, ConstraintError, FreeText, Grammar, JsonSchema, Repeat, Vocabulary
-from nobody_sampler.masking.masks import splits, sweep
+from nobody_sampler import (
+    Choice,
+    Concat,
+    ConstraintError,
+    FreeText,
+    Grammar,
+    JsonSchema,
+    Regex,
+    Repeat,
+    Vocabulary,
+)
+from nobody_sampler.masking.masks import lanes, moves, splits
 from nobody_sampler.masking.masks.sweep import Sweep
 from nobody_sampler.masking.matching.masker import Masker
 from tests.constraints.brute_force import all_texts
@@ -28,6 +39,8 @@ def check_walk(constraint, vocabulary, random, steps):
 @pytest.mark.parametrize("fewest_wide", [1, 10**6], ids=["large exits stay in the trie", "all in lanes"])
 def test_random_grammars_on_every_short_text(fewest_wide, monkeypatch):
     monkeypatch.setattr(splits, "_FEWEST_WIDE", fewest_wide)
+    monkeypatch.setattr(lanes, "_MANY_RESTS", 0)
+    monkeypatch.setattr(lanes, "_FEW_WANTED", 0.7)
     texts = all_texts(ALPHABET, 4) + ["a" + text for text in all_texts(ALPHABET, 4)]
     vocabulary, random = bytes_and(*sorted({text.encode() for text in texts if text})), Random(fewest_wide)
     for _ in range(40):
@@ -81,7 +94,7 @@ def test_a_stop_id_that_the_schema_needs_is_got_round_with_few_tries(smollm2_voc
 
 def test_a_real_vocabulary_is_warm_once_it_has_loaded(smollm2_vocabulary, monkeypatch):
     vocabulary = Vocabulary(smollm2_vocabulary.tokens, smollm2_vocabulary.eos_ids)
-    monkeypatch.setattr(Sweep, "_run_broad", lambda *_: pytest.fail("a pass over all the tokens"))
+    monkeypatch.setattr(Sweep, "_run_whole", lambda *_: pytest.fail("a pass over all the tokens"))
     schema = {"properties": {"town": {"type": "string", "maxLength": 20}, "note": {"type": "string"}}}
     matcher = JsonSchema(schema).compile(vocabulary).matcher()
     for piece in (b'{"', b"town", b'":', b' "', b"Paris", b'",', b' "', b"note", b'":', b' "', b"ok", b'"}'):
@@ -90,9 +103,54 @@ def test_a_real_vocabulary_is_warm_once_it_has_loaded(smollm2_vocabulary, monkey
 
 
 def test_states_that_share_a_table_keep_their_own_masks(smollm2_vocabulary, monkeypatch):
-    monkeypatch.setattr(sweep, "_MANY_STATES", 5)
+    monkeypatch.setattr(moves, "_MANY_STATES", 5)
     vocabulary, random = Vocabulary(smollm2_vocabulary.tokens[:4000], [2], special_ids=range(17)), Random(0)
     words = [text.decode() for text in vocabulary.texts[1500::9] if text.isalpha()]
     for constraint in (FreeText(excluding=words), Concat(FreeText(excluding=words[1:]), Choice(words))):
         check_walk(constraint, vocabulary, random, 8)
-    assert sweep._last_large
+    assert moves._last_large
+
+
+RUNS = ["[a-z]", "[a-zA-Z ]", "[^\n]", "[^e]", "[a-y_ ]", "[A-Z]", r'(?:[^"\\]|\\[nt"])', "[^é ]", "[ -~а-я]"]
+COUNTS = ["*", "+", "?", "{2}", "{1,3}", "{3,12}", "{4,}"]
+BETWEEN = ["", " ", "e", "ing", "(?:the|then|-)", "[.,]", "[0-9]?", "\n"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_runs_of_letters_on_real_tokens_agree_with_a_prefix_matcher(seed, smollm2_vocabulary, monkeypatch):
+    ways, run = set(), Sweep._run_whole
+
+    def noted(sweep, trie, tops):
+        left = run(sweep, trie, tops)
+        ways.add(
+            (type(trie).__name__, "gave up" if left is None else "went on" if len(left[0]) else "settled")
+        )
+        return left
+
+    monkeypatch.setattr(Sweep, "_run_whole", noted)
+    monkeypatch.setattr(lanes, "_MANY_RESTS", 20)
+    random = Random(seed)
+    texts = [text.decode(errors="replace") for text in smollm2_vocabulary.texts[300::16]]
+    texts = [text for text in texts if "\ufffd" not in text] + [
+        r"\n",
+        r"\nabc",
+        r"\x",
+        " да",
+        "дар!",
+        "café",
+        "the",
+    ] * 2
+    vocabulary = bytes_and(*(text.encode() for text in texts))
+    for _ in range(25):
+        pattern = "".join(random.choice(each) for each in (RUNS, COUNTS, BETWEEN) * 2) + ";"
+        matcher, oracle, text = Regex(pattern).compile(vocabulary).matcher(), regex.compile(pattern), ""
+        for _ in range(3):
+            viable = [i for i, more in enumerate(texts, 256) if oracle.fullmatch(text + more, partial=True)]
+            assert [i for i in matcher.allowed_ids() if 256 <= i < 256 + len(texts)] == viable, (
+                pattern,
+                text,
+            )
+            if viable:
+                matcher.accept(token := random.choice(viable))
+                text += texts[token - 256]
+    assert ways == {("Shapes", "settled"), ("Shapes", "went on"), ("Shapes", "gave up"), ("Trie", "settled")}

@@ -18,7 +18,16 @@ from .json_strings import QUOTE, Quoted, StringExclusion, quote_body, text_befor
 from .kinds import WHITESPACE, Kind, is_prose, is_whole_value, sample_of
 from .lexemes import DONE, READABILITY, Lexeme, Unsure
 from .python_strings import InDoubleQuotes, InSingleQuotes
-from .spelling import Counted, Spelling, can_finish, ends_character, fewest_characters, least_bytes, spell
+from .spelling import (
+    Counted,
+    Spelling,
+    Utf8,
+    can_finish,
+    ends_character,
+    fewest_characters,
+    least_bytes,
+    spell,
+)
 from .whole_tokens import Marker, TokenLexeme, TokenReference, UntilMarker, UntilUnquoted
 from .word_lists import WordList, WordRange
 from .words import OneOf, prefix_free_layers

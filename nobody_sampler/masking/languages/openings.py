@@ -30,7 +30,7 @@ def openings(language: Language) -> list[Opening] | None:
         while type(part) is Concatenation:
             if part.head.nullable:
                 pending.append((part.tail, rest))
-            part, rest = part.head, (part.tail, rest)
+            rest, part = (part.tail, rest), part.head
         if type(part) is Literal and part.text.isascii():
             found.append((part.text, part.start, rest))
             has_literal = True

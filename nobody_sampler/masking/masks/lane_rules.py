@@ -15,12 +15,11 @@ from nobody_sampler.masking.automata import Lexeme, OneOf, Spelling
 from nobody_sampler.masking.parsing import Frame, Node, Parser, Recall
 from nobody_sampler.work import spend
 
-from .lanes import ByteSet, Lanes, Run, byte_set
+from .lanes import ANY_BYTE, ByteSet, Lanes, Run, byte_set
 
 _Item = tuple[Node, Node | None]  # a place, and the rule that it is in
 
 _first_bytes: Table[Lexeme, ByteSet] = Table(PROCESS, 60)
-_ANY_BYTE = byte_set(range(256))
 
 
 class TooDeepError(Exception):
@@ -45,9 +44,18 @@ class LaneRules:
             self._cache.hold(None, 150 + lanes.size // 3)
         return found
 
+    def first_bytes(self, node: Node) -> ByteSet:
+        """The bytes with which the rest of a grammar's rule can begin, or more."""
+        if (found := self._first_bytes.get(node)) is None:
+            every = 0
+            for lexeme, _, _ in self._parser.prediction(node).starts:
+                every |= int.from_bytes(_first_bytes_of(lexeme))
+            found = self._first_bytes.put(node, every.to_bytes(256))
+        return found
+
     def _call(self, rule: Node, lanes: Lanes, marks: int) -> Run:
         """Like `rest`, but the rule must read something, and may begin with a call to itself."""
-        first_bytes = self._first_bytes.get(rule) or self._first_bytes_of(rule)
+        first_bytes = self._first_bytes.get(rule) or self.first_bytes(rule)
         if not (marks := marks & lanes[first_bytes]):
             return 0, 0
         known = self._calls.get(key := (rule, lanes)) or self._calls.put(key, {})
@@ -68,12 +76,6 @@ class LaneRules:
                 raise TooDeepError(partial(self._call, rule, lanes, marks)) from None
             self._cache.hold(None, 150 + lanes.size // 3)
         return found
-
-    def _first_bytes_of(self, rule: Node) -> ByteSet:
-        every = 0
-        for lexeme, _, _ in self._parser.prediction(rule).starts:
-            every |= int.from_bytes(_first_bytes_of(lexeme))
-        return self._first_bytes.put(rule, every.to_bytes(256))
 
     def _follow(
         self,
@@ -152,7 +154,7 @@ class LaneRules:
 def _first_bytes_of(lexeme: Lexeme) -> ByteSet:
     """The bytes with which a lexeme can begin, or more if they are costly to list."""
     if not isinstance(lexeme, Spelling):
-        return _ANY_BYTE
+        return ANY_BYTE
     return _first_bytes[lexeme] or _first_bytes.put(lexeme, byte_set(lexeme.edges()))
 
 

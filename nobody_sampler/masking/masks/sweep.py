@@ -1,102 +1,103 @@
 """Run a lexeme down the token trie, so that one refused byte rules out every token below it.
 
-The walk goes a level at a time: in Python while the level is narrow, and in NumPy while it is wide. A
-broad lexeme starts on whole levels, dead nodes and all, which takes a quarter of the passes.
+The walk goes a level at a time: in Python while the level is narrow, and in NumPy while it is wide. A broad
+lexeme takes whole levels, dead nodes and all, of the far smaller trie of the tokens' `Shapes`. Where it tells
+two bytes of one class apart, as a JSON string does after a backslash, it goes on among the tokens. If it does
+that too often, it takes whole levels of the tokens' trie.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nobody_sampler.caches import PROCESS, Table
 from nobody_sampler.masking.automata import Lexeme, ends_character
+from nobody_sampler.vocabulary.shapes import Shapes
 from nobody_sampler.vocabulary.trie import Nodes, Trie
 from nobody_sampler.work import spend
 
-_WIDE = 48  # a level of this many nodes costs about the same either way
-BROAD_BYTES, _BROAD_SHARE = 20, 0.12  # a lexeme whose first bytes lead to this much of the trie is broad
-_MANY_STATES = 200
-_UNFILLED = -1
-_DEAD = Lexeme()  # the state with index 0, at nodes that the lexeme does not reach
+from .moves import MIXED, Moves
+from .visits import Visits
 
-# A lexeme's targets, and for each byte the number of its target, or 0.
-_rows: Table[Lexeme, tuple[tuple[Lexeme, ...], NDArray[np.uint16]]] = Table(PROCESS, 800, 8)
-# The last broad sweep's numbered states and table, if it had many. The next starts at one of them, as a rule.
-_last_large: Table[None, tuple[dict[Lexeme, int], NDArray[np.int32]]] = Table(PROCESS, 200, 1100)
+_WIDE = 48  # a level of this many nodes costs about the same either way
+BROAD_BYTES = 20  # a broad lexeme has more first bytes than this
+# Shares of all the tokens. From the first, whole levels of shapes pay, and from the second those of tokens.
+_SHAPED_SHARE, _BROAD_SHARE = 0.02, 0.25
+
+_NONE = np.empty(0, np.intp)
 
 Visit = tuple[int, Lexeme, int]  # a node, the state there, and the characters read on the way
-
-
-Numbers = NDArray[np.integer[Any]]
-
-
-@dataclass(slots=True)
-class Visits:
-    """Many visits, in groups: those of a group have the same state, and have read as many characters.
-
-    Attributes:
-        nodes: the node of each visit. None after a broad sweep, which visits every node in order.
-        groups: the group of each visit.
-        states, counts: those of each group. Group 0 is dead.
-    """
-
-    size: int  # of the trie
-    nodes: Numbers | None
-    groups: Numbers
-    states: list[Lexeme]
-    counts: Numbers
-
-    def reached_by(self, chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """For each node of the trie, whether one of the `chosen` groups visits it."""
-        visits = chosen.take(self.groups)
-        if self.nodes is None:
-            return visits
-        flags = np.zeros(self.size, np.bool_)
-        flags[self.nodes[visits]] = True
-        return flags
+_Level = tuple[Nodes, Nodes, Nodes]  # the same for many, with each state as its row of `Moves`
 
 
 class Sweep:
-    """All the nodes at which a lexeme is still alive. With `counting`, it counts characters too."""
+    """All the nodes below `tops` at which a lexeme is still alive. With `counting`, it counts characters too.
 
-    def __init__(self, trie: Trie, counting: bool = False) -> None:
-        self._trie = trie
-        self._counting = counting
+    Args:
+        tops: ascending.
+        children: the nodes that each byte leads to from them.
+
+    Attributes:
+        visits: those of the narrow levels. They are all, unless it `went_wide`.
+    """
+
+    def __init__(
+        self,
+        shapes: Shapes,
+        start: Lexeme,
+        tops: Sequence[int],
+        children: dict[int, tuple[int, ...]],
+        counting: bool = False,
+    ) -> None:
+        self._trie, self._shapes, self._start, self._counting = shapes.trie, shapes, start, counting
         self.visits: list[Visit] = []
-        self._wide: list[tuple[Nodes, Nodes, Nodes]] = []
-        self._broad: tuple[Numbers, Numbers] | None = None  # the state and the count at every node
-        self._lexemes = [_DEAD]
-        self._indexes: dict[Lexeme, int] = {}
+        self._table: Moves | None = None
+        self._wide: list[_Level] = []
+        self._whole: tuple[Trie, Nodes, Nodes] | None = None  # the state and the count at each node of a trie
+        edges = start.edges()
+        groups = [(children[byte], edges[byte]) for byte in edges.keys() & children.keys()]
+        level = self._start_wide(tops, groups) if len(groups) > BROAD_BYTES or len(tops) > _WIDE else None
+        if level is None:
+            level = [(n, to, counting and ends_character(to)) for nodes, to in groups for n in nodes]
+        self._run_narrow(level)
 
     @property
     def went_wide(self) -> bool:
-        """If not, `visits` holds everything."""
-        return bool(self._wide or self._broad)
+        return bool(self._wide or self._whole)
 
-    def run(self, start: Lexeme, tops: Sequence[int], children: dict[int, tuple[int, ...]]) -> None:
-        """Start below the nodes `tops`, which ascend. `children` holds the nodes that each byte leads to."""
-        counting = self._counting
-        edges = start.edges()
-        first_bytes = edges.keys() & children.keys()
-        groups = [children[byte] for byte in first_bytes]
-        targets = [edges[byte] for byte in first_bytes]
-        counts = [int(ends_character(target)) for target in targets] if counting else [0] * len(targets)
-        sizes = list(map(len, groups))
-        is_level = len(groups) > BROAD_BYTES and self._trie.depths[tops[0]] == self._trie.depths[tops[-1]]
-        if is_level and self._is_broad(list(chain.from_iterable(groups))):
-            level = self._run_broad(start, tops)
-        elif sum(sizes) > _WIDE:
-            nodes = np.fromiter(chain.from_iterable(groups), np.intp, sum(sizes))
-            level = self._run_wide(nodes, *np.repeat([list(map(self._index, targets)), counts], sizes, 1))
-        else:
-            level = [(n, t, c) for group, t, c in zip(groups, targets, counts, strict=True) for n in group]
-        labels, first_child = self._trie.labels, self._trie.first_child
+    @property
+    def _moves(self) -> Moves:
+        self._table = self._table or Moves.from_state(self._start)
+        return self._table
+
+    def _start_wide(
+        self, tops: Sequence[int], groups: list[tuple[tuple[int, ...], Lexeme]]
+    ) -> list[Visit] | None:
+        """Start in NumPy, and return the level at which few are left; or None if few start."""
+        trie, sizes = self._trie, [len(nodes) for nodes, _ in groups]
+        nodes = np.fromiter(chain.from_iterable(nodes for nodes, _ in groups), np.intp, sum(sizes))
+        is_level = len(groups) > BROAD_BYTES and trie.depths[tops[0]] == trie.depths[tops[-1]]
+        share = self._share(nodes) if is_level else 0
+        shaped = self._shapes.standing_for(tops) if share > _SHAPED_SHARE else None
+        if shaped is not None and (mixed := self._run_whole(self._shapes, shaped)) is not None:
+            return self._run_wide(*mixed)
+        if share > _BROAD_SHARE:
+            self._run_whole(trie, np.array(tops))
+            return []
+        if len(nodes) <= _WIDE:
+            return None
+        rows = np.repeat([self._moves.row(target) for _, target in groups], sizes)
+        return self._run_wide(nodes, rows, self._moves.ticks(rows))
+
+    def _share(self, nodes: Nodes) -> float:
+        """The share of all the tokens that is below some nodes; 0 if they are only a handful."""
+        below = int(self._trie.count_below.take(nodes).sum())
+        return below / self._trie.count_below.item(0) if below > _WIDE else 0
+
+    def _run_narrow(self, level: list[Visit]) -> None:
+        labels, first_child, counting = self._trie.labels, self._trie.first_child, self._counting
         while level:
             if len(level) > _WIDE:
                 level = self._run_wide(*self._as_arrays(level))
@@ -117,121 +118,78 @@ class Sweep:
                         if (following := edges.get(labels[child])) is not None:
                             level.append((child, following, count + (counting and ends_character(following))))
 
-    def _is_broad(self, nodes: Nodes | list[int]) -> bool:
-        below = self._trie.count_below.take(nodes).sum()
-        return bool(below > max(self._trie.count_below[0] * _BROAD_SHARE, _WIDE))
-
-    def _index(self, lexeme: Lexeme) -> int:
-        index = self._indexes.setdefault(lexeme, len(self._lexemes))
-        if index == len(self._lexemes):
-            self._lexemes.append(lexeme)
-        return index
-
-    def _as_arrays(self, visits: list[Visit]) -> tuple[Nodes, Nodes, Nodes]:
+    def _as_arrays(self, visits: list[Visit]) -> _Level:
         nodes, states, counts = zip(*visits, strict=True)
-        return np.array(nodes), np.array([self._index(state) for state in states]), np.array(counts, np.intp)
+        return np.array(nodes), np.array(list(map(self._moves.row, states))), np.array(counts, np.intp)
 
-    def _run_wide(self, nodes: Nodes, states: Nodes, counts: Nodes) -> list[Visit]:
+    def _run_wide(self, nodes: Nodes, rows: Nodes, counts: Nodes) -> list[Visit]:
         """Go on in NumPy until the level is narrow again, and return that level."""
-        trie, lexemes = self._trie, self._lexemes
-        table = np.empty((0, 256), np.int32)
-        filled: set[int] = set()
+        trie, moves = self._trie, self._moves
         while len(nodes) > _WIDE // 2:
-            self._wide.append((nodes, states, counts))
+            self._wide.append((nodes, rows, counts))
             spend(20 + len(nodes) // 50)
             children, fan_out = trie.children(nodes)
-            if len(table) < len(lexemes):
-                table = np.concatenate([table, np.zeros((len(lexemes) + 16, 256), np.int32)])
-            if len(filled) < len(self._indexes):
-                for index in set(np.flatnonzero(np.bincount(states, fan_out)).tolist()) - filled:
-                    self._fill(table[index], lexemes[index])
-                    filled.add(index)
-            cells = np.repeat(states << 8, fan_out)
-            cells += trie.label_array[children]
-            targets = table.ravel()[cells]
-            alive = np.flatnonzero(targets != 0)
-            nodes, states = children[alive], targets[alive].astype(np.intp)
-            if self._counting:
-                ticks = np.array(list(map(ends_character, lexemes)))
-                counts = np.repeat(counts, fan_out)[alive] + ticks[states]
-        counted = counts.tolist() if self._counting else [0] * len(nodes)
-        return list(zip(nodes.tolist(), map(lexemes.__getitem__, states.tolist()), counted, strict=True))
+            targets = moves.after(rows.repeat(fan_out) + trie.label_array.take(children))[0]
+            alive = (targets != 0).nonzero()[0]
+            nodes, rows = children.take(alive), targets.take(alive)
+            counts = counts.repeat(fan_out).take(alive) + moves.ticks(rows) if self._counting else rows
+        states = [moves.lexemes[row >> 8] for row in rows.tolist()]
+        return list(zip(nodes.tolist(), states, counts.tolist(), strict=True))
 
-    def _run_broad(self, start: Lexeme, tops: Sequence[int]) -> list[Visit]:
-        """Step every node of the trie from its parent until few are alive, and return that level."""
-        trie, lexemes = self._trie, self._lexemes
-        table = np.zeros((34, 256), np.int32)
-        table[1:] = _UNFILLED
-        if (last := _last_large[None]) and start in last[0]:
-            self._indexes, table = last[0].copy(), last[1].copy()
-            lexemes += self._indexes
-        # Narrow types, since most of the time goes on moving these through memory.
-        states = np.zeros(len(trie), np.int32)
-        counts = np.zeros(len(trie) if self._counting else 0, np.min_scalar_type(trie.longest))
-        states[tops] = self._index(start)
-        first = end = 1
-        for first, end in trie.levels()[trie.depths[tops[0]] :]:
-            spend(10 + (end - first) // 200)
-            parents = trie.parents[first:end]
-            cells = np.left_shift(states.take(parents, mode="wrap"), 8, dtype=np.intp)
-            cells += trie.label_array[first:end]
-            level = table.take(cells, out=states[first:end], mode="wrap")
-            if level.min() == _UNFILLED:
-                for row in np.flatnonzero(np.bincount(cells[level == _UNFILLED] >> 8)).tolist():
-                    self._fill(table[row], lexemes[row])
-                if len(table) < len(lexemes):
-                    table = np.concatenate([table, np.full((len(lexemes), 256), _UNFILLED, np.int32)])
-                table.take(cells, out=level, mode="wrap")
+    def _run_whole(self, trie: Trie, tops: Nodes) -> _Level | None:
+        """Step every node of a trie from its parent, and return the visits from which tokens must go on.
+
+        None if that is too many.
+        """
+        moves, by_class, mixed, share = self._moves, trie is self._shapes, [np.empty((3, 0), np.intp)], 0.0
+        rows, counts = np.zeros((2, len(trie)), np.intp)
+        rows[tops] = moves.row(self._start)
+        for first, end, parents, labels in trie.levels[trie.depths[tops[0]] :]:
+            cells = rows.take(parents)
+            cells += labels
+            level, has_mixed = moves.after(cells, by_class, rows[first:end])
+            if has_mixed:
+                level[at := (level == MIXED).nonzero()[0]] = 0
+                mixed.append(self._unmixed(at + first, cells.take(at) & -256, counts.take(parents.take(at))))
+                if (share := share + self._share(mixed[-1][0])) > _BROAD_SHARE:
+                    return None
             if self._counting:
-                ticks = np.array(list(map(ends_character, lexemes)))
-                np.add(counts.take(parents), ticks.take(level), out=counts[first:end])
-            is_few = np.count_nonzero(level) < max((end - first) // 16, _WIDE // 2)
-            if is_few and not self._is_broad(first + level.nonzero()[0]):
+                np.add(counts.take(parents), moves.ticks(level), counts[first:end])
+            if not np.count_nonzero(level):
                 break
-        states[tops] = 0
-        if len(lexemes) > _MANY_STATES:
-            _last_large.remove(None)
-            _last_large.put(None, (self._indexes.copy(), table), len(table))
-        self._broad = states, counts
-        alive = first + np.flatnonzero(states[first:end] != 0)
-        return self._run_wide(
-            alive, states[alive].astype(np.intp), counts[alive] if self._counting else alive
-        )
+        spend(100 + end // 200)
+        rows[tops] = 0
+        self._whole = trie, rows, counts
+        nodes, rows, counts = np.concatenate(mixed, 1)
+        return nodes, rows, counts
 
-    def _fill(self, row: np.ndarray, lexeme: Lexeme) -> None:
-        known = _rows[lexeme]
-        if known is None:
-            edges = lexeme.edges()
-            numbers = {target: number for number, target in enumerate(dict.fromkeys(edges.values()), 1)}
-            by_byte = np.zeros(256, np.uint16)
-            by_byte[np.frombuffer(bytes(edges), np.uint8)] = list(map(numbers.__getitem__, edges.values()))
-            known = _rows.put(lexeme, (tuple(numbers), by_byte), len(numbers))
-        spend(10 + len(known[0]))
-        row[:] = np.array([0, *map(self._index, known[0])]).take(known[1])
+    def _unmixed(self, shaped: Nodes, rows: Nodes, counts: Nodes) -> Nodes:
+        """The live visits to the nodes that some shapes' stand for, given their parents' rows and counts."""
+        nodes, sizes = self._shapes.nodes_of(shaped)
+        targets = self._moves.after(rows.repeat(sizes) + self._trie.label_array.take(nodes))[0]
+        return np.array([nodes, targets, counts.repeat(sizes) + self._moves.ticks(targets)])[:, targets > 0]
 
     def grouped(self) -> Visits:
-        """Everything, as arrays. The counts mean something only when counting."""
-        parts = [*self._wide, self._as_arrays(self.visits)] if self.visits else self._wide
-        none = np.empty(0, np.intp)
-        nodes: Numbers | None
-        nodes, states = (np.concatenate([none, *(part[column] for part in parts)]) for column in range(2))
-        counts = np.concatenate([none, *(part[2] for part in parts)]) if self._counting else none
-        if self._broad is not None:
-            self._broad[0][nodes] = states
-            if self._counting:
-                self._broad[1][nodes] = counts
-            nodes, (states, counts) = None, self._broad
-        if not self._counting:
-            return Visits(len(self._trie), nodes, states, self._lexemes, none)
-        stride = self._trie.longest + 1
-        keys = np.multiply(states, stride, dtype=np.intp)
-        keys += counts
-        is_used = np.zeros(len(self._lexemes) * stride, np.bool_)
-        is_used[keys] = True
-        is_used[:stride] = False
-        used = np.concatenate([[0], np.flatnonzero(is_used)])
-        numbers = np.zeros(len(is_used), np.min_scalar_type(len(used)))  # narrow, since they are cached
-        numbers[used] = np.arange(len(used))
-        group_states = [self._lexemes[index] for index in (used // stride).tolist()]
-        nodes = None if nodes is None else nodes.astype(np.int32)
-        return Visits(len(self._trie), nodes, numbers.take(keys), group_states, used % stride)
+        """Everything, as arrays. The counts mean something only when counting. This ends the sweep."""
+        levels = [*self._wide, *([self._as_arrays(self.visits)] if self.visits else [])]
+        trie, *whole = self._whole or (None, _NONE, _NONE)
+        nodes = np.concatenate([_NONE, *(level[0] for level in levels)])
+        groups = np.concatenate([*(level[1] for level in levels), whole[0]])
+        groups >>= 8
+        states, counts = self._moves.lexemes.copy(), _NONE
+        self._moves.keep()
+        if self._counting:
+            stride = self._trie.longest + 1
+            keys = groups * stride + np.concatenate([*(level[2] for level in levels), whole[1]])
+            is_used = np.zeros(len(states) * stride, np.bool_)
+            is_used[keys] = True
+            is_used[:stride] = False
+            used = np.concatenate([[0], is_used.nonzero()[0]])
+            numbers = np.zeros(len(is_used), np.min_scalar_type(len(used)))  # narrow, since they are cached
+            numbers[used] = np.arange(len(used))
+            states, counts = [states[index] for index in (used // stride).tolist()], used % stride
+            groups = numbers.take(keys)
+        if trie is self._trie:
+            return Visits(self._shapes, None, groups, None, states, counts)
+        by_shape = None if trie is None else groups[len(nodes) :]
+        return Visits(self._shapes, nodes, groups[: len(nodes)], by_shape, states, counts)

@@ -21,8 +21,10 @@ def word_count(size: int) -> int:
 
 def pack(allowed: NDArray[np.bool_]) -> Words:
     """Pack one flag per token: token t is bit `t & 31` of word `t >> 5`."""
-    words = np.zeros(word_count(len(allowed)), np.int32)
     packed = np.packbits(allowed, bitorder="little")
+    if len(allowed) % 32 == 0:
+        return packed.view(np.int32)
+    words = np.zeros(word_count(len(allowed)), np.int32)
     words.view(np.uint8)[: len(packed)] = packed
     return words
 
