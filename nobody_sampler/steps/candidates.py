@@ -140,6 +140,10 @@ class Candidates(ABC):
         order = everyone.rank_order()
         return everyone.ids[order].tolist(), everyone.logits[order].tolist()
 
+    def ranked_down_to(self, floor: float, most: int) -> tuple[list[int], list[float]] | None:
+        """A start of `ranked` that has all the tokens which reach a floor; None if more than `most` do."""
+        return near.ranked() if len(near := self.reaching(floor)) <= most else None
+
     def covering(self, share: float, min_keep: int) -> Candidates:
         """The fewest tokens, in rank order, whose `p` adds up to `share`; and at least `min_keep`."""
         return self.top(max(self.count_covering(share), min_keep))
@@ -297,6 +301,8 @@ class Shortlist(Candidates):
         return bisect_left(cumulative, share * cumulative[-1]) + 1
 
     def draw(self, u: float) -> int:
+        if len(self._ids) == 1:
+            return self._ids[0]
         order = sorted(range(len(self._ids)), key=self._ids.__getitem__)
         cumulative = self._cumulative(map(self._logits.__getitem__, order))
         last = bisect_left(cumulative, cumulative[-1])

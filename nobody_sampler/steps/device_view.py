@@ -154,7 +154,7 @@ class _HeadView(Candidates):
     def edited(self, edit: Edit) -> Candidates:
         head = self.head
         if edit.raises and self.ceiling > -math.inf:  # any token that it names may rise above the ceiling
-            ids = np.setdiff1d(edit.ids, head.ids)
+            ids = np.setdiff1d(edit.ids[edit.ids < self.row.size], head.ids)
             ids = ids if self.mask is None else ids[self.mask.allows(ids)]
             if len(ids):
                 more = _changed(self.row.gathered(ids), self.changes).listed()

@@ -15,57 +15,83 @@ from __future__ import annotations
 import math
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
-from itertools import accumulate, compress, repeat
+from itertools import accumulate, repeat
 from operator import neg, sub
 
 from nobody_sampler.masking.masks import TrialMask, WholeMaskNeededError
 from nobody_sampler.steps.candidates import Candidates, Edit, Listed, Shortlist
 
-_FIRST_RANKED = 56
+_FIRST_RANKED, _FIRST_DEPTH = 56, 4.5  # how many tokens are ranked at first, or how far below the best
 _LARGEST_CUT = 200  # past this, the bounds cost more than they save
 _MOST_NEAR = 1000
+_MARGIN = 2.0  # the tokens this far below a floor mostly settle a top-p's cut
 _ROUNDING = 1 + 1e-9
 
 
 class Search:
     """The `ids` and `logits` of the allowed tokens that have been found so far, in rank order."""
 
-    __slots__ = ("_ranked", "_ranked_logits", "_tried", "_wanted", "everyone", "ids", "logits", "mask")
+    __slots__ = (
+        "_ceiling",
+        "_ranked",
+        "_ranked_logits",
+        "_tried",
+        "everyone",
+        "favourite",
+        "ids",
+        "logits",
+        "mask",
+    )
 
     def __init__(self, everyone: Candidates, mask: TrialMask) -> None:
         self.everyone, self.mask = everyone, mask
         self.ids: list[int] = []
         self.logits: list[float] = []
-        self._tried = self._wanted = 0
+        self._ranked: list[int] = []
+        self._ranked_logits: list[float] = []
+        self._tried, self._ceiling = 0, math.inf  # every token that is not ranked is below the ceiling
+        # The best of all the tokens, if it is allowed. Finding it takes no ranking.
+        self.favourite = None if everyone.is_empty() or (best := everyone.best()) not in mask else best
 
-    def favourite(self) -> int | None:
-        """The best of all the tokens, if it is allowed. Finding it takes no ranking."""
-        if self._wanted or self.everyone.is_empty():
-            return None
-        return token if (token := self.everyone.best()) in self.mask else None
+    def rank_down_to(self, floor: float, most: int) -> bool:
+        """Rank all the tokens that reach a floor, unless they are more than `most`: then return False."""
+        if floor < self._ceiling:
+            if (near := self.everyone.ranked_down_to(floor, most)) is None:
+                return False
+            (self._ranked, self._ranked_logits), self._ceiling = near, floor
+        return True
+
+    def _rank_more(self) -> None:
+        if self._ranked or not self.rank_down_to(self.everyone.peak() - _FIRST_DEPTH, 4 * _FIRST_RANKED):
+            count = _FIRST_RANKED + 4 * self._tried
+            self._ranked, self._ranked_logits = self.everyone.top(count).ranked()
+            is_all = len(self._ranked) < count
+            self._ceiling = -math.inf if is_all else math.nextafter(self._ranked_logits[-1], math.inf)
+
+    def has_tried(self, floor: float) -> bool:
+        """Have all the tokens that reach a floor been tried?"""
+        is_left = self._tried < len(self._ranked)
+        return self._ranked_logits[self._tried] < floor if is_left else self._ceiling <= floor
 
     def untried(self, count: int) -> list[float]:
-        """The logits of the next `count` tokens, or of all that are left."""
-        if self._tried + count > self._wanted:
-            self._wanted = max(_FIRST_RANKED, 4 * self._tried + count)
-            self._ranked, self._ranked_logits = self.everyone.top(self._wanted).ranked()
-        return self._ranked_logits[self._tried : self._tried + count]
+        """Bounds on the logits of the next `count` tokens, or of all that are left."""
+        known = self._ranked_logits[self._tried : self._tried + count]
+        return (
+            known + [min([self._ceiling, *self._ranked_logits[-1:]])] * (count - len(known))
+            if self._ceiling > -math.inf
+            else known
+        )
 
-    def go_on(self) -> None:
-        """Try about as many tokens again as have been tried, of those that are ranked."""
-        start = self._tried
-        allowed = self.mask.verdicts(tokens := self._ranked[start:], 1 + start * 3 // 4)
-        self._tried += len(allowed)
-        self.ids += compress(tokens, allowed)
-        self.logits += compress(self._ranked_logits[start:], allowed)
-
-    def reaching(self, floor: float) -> Shortlist:
-        """All the allowed tokens down to a floor, which are tried at once."""
-        if floor == -math.inf or len(near := self.everyone.reaching(floor)) > _MOST_NEAR:
-            raise WholeMaskNeededError
-        ids, logits = near.ranked()
-        allowed = self.mask.verdicts(ids, len(ids))
-        return Shortlist(list(compress(ids, allowed)), list(compress(logits, allowed)))
+    def go_on(self, wanted: int, floor: float = -math.inf) -> None:
+        """Try the next ranked tokens down to a floor, until so many more are allowed."""
+        if (start := self._tried) == len(self._ranked):
+            self._rank_more()
+        tokens = self._ranked[start : bisect_right(self._ranked_logits, -floor, key=neg)]
+        allowed = [0] if tokens == [self.favourite] else self.mask.first_allowed(tokens, wanted)
+        self._tried += allowed[-1] + 1 if len(allowed) == wanted else len(tokens)
+        for at in allowed:
+            self.ids.append(tokens[at])
+            self.logits.append(self._ranked_logits[start + at])
 
 
 @dataclass(slots=True, eq=False)
@@ -79,48 +105,50 @@ class Tried(Candidates):
 
     def _kept(self, floor: float = -math.inf, most: int = 2**62) -> Shortlist:
         """The first `most` of these candidates, as far as they reach the floor."""
-        search, count = self.search, self.count
-        if count is None and most > _LARGEST_CUT:
-            return search.reaching(floor)
-        most = min(most, count or most)
+        search, share, most = self.search, self.share, min(most, self.count or most)
+        if floor > -math.inf:
+            has_margin = share is not None and search.rank_down_to(floor - _MARGIN, _LARGEST_CUT)
+            if not has_margin and not search.rank_down_to(floor, _MOST_NEAR):
+                raise WholeMaskNeededError
+        elif most > _LARGEST_CUT:
+            raise WholeMaskNeededError
         while True:
             found = search.logits
             kept = min(bisect_right(found, -floor, key=neg), most)
-            is_all = kept == most or kept < len(found) or not (rest := search.untried(1)) or rest[0] < floor
-            if self.share is not None and found:
-                least, greatest = self._bounds(self.share)
-                is_all = (is_all and kept <= least) or least == greatest <= len(found)
+            is_all = kept == most or search.has_tried(floor)
+            if not is_all and (share is None or floor > -math.inf):
+                search.go_on(most - kept, floor)
+                continue
+            if share is not None and found:
+                sums = list(accumulate(map(math.exp, map(sub, found[: self.count], repeat(found[0])))))
+                least = max(bisect_left(sums, share * sums[-1]) + 1, self.min_keep)
+                is_all = (is_all and kept <= least) or self._is_the_most(least, sums, share)
                 kept = min(kept, least)
             if is_all:
                 return Shortlist(search.ids[:kept], found[:kept])
-            search.go_on()
+            search.go_on(1 + len(found) // 2)
 
-    def _bounds(self, share: float) -> tuple[int, int]:
-        """The fewest and the most tokens that top-p may keep, given those found so far."""
+    def _is_the_most(self, kept: int, sums: list[float], share: float) -> bool:
+        """Would top-p keep no more, even if all the next tokens were allowed? `sums` are those found's."""
         assert self.count is not None
-        found = self.search.logits[: self.count]
-        logits = found + self.search.untried(self.count - len(found))
-        sums = list(accumulate(map(math.exp, map(sub, logits, repeat(found[0])))))
-        least = sums[len(found) - 1]
-        greatest = sums[-1] * _ROUNDING if len(logits) > len(found) else least
-        return (
-            max(bisect_left(sums, share * least) + 1, self.min_keep),
-            max(bisect_left(sums, share * greatest) + 1, self.min_keep),
-        )
+        untried = self.search.untried(self.count - len(sums))
+        more = sum(map(math.exp, map(sub, untried, repeat(self.search.logits[0]))))
+        greatest = (sums[-1] + more) * _ROUNDING if untried else sums[-1]
+        return bisect_left(sums, share * greatest) < kept <= len(sums)
 
     def is_empty(self) -> bool:
-        return self.search.favourite() is None and self.peak() == -math.inf
+        return self.search.favourite is None and self.peak() == -math.inf
 
     def best(self) -> int:
-        token = self.search.favourite()
+        token = self.search.favourite
         return self._kept(most=1).best() if token is None else token
 
     def peak(self) -> float:
         search = self.search
-        if self.count is None and search.favourite() is not None:
+        if search.favourite is not None:
             return search.everyone.peak()
-        while not search.logits and search.untried(1):
-            search.go_on()
+        while not search.logits and not search.has_tried(-math.inf):
+            search.go_on(1)
         return search.logits[0] if search.logits else -math.inf
 
     def top(self, count: int) -> Candidates:

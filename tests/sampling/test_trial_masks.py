@@ -54,7 +54,8 @@ class Twins:
             return str(error)
 
     def trying(self, router, position, *_):
-        position.state.mask, position.state.tries_left = None, 300
+        position.state.mask = position.state.trials = None
+        self.monkeypatch.setattr(trials, "_FREE_TRIES", 300)
         self.state = position.state
         return trials.quick_mask(router, position)
 

@@ -16,7 +16,7 @@ from .barring import MOST_BARRED, Barring
 from .exclusions import Excluding, Exclusion
 from .json_strings import QUOTE, Quoted, StringExclusion, quote_body, text_before_quote
 from .kinds import WHITESPACE, Kind, is_prose, is_whole_value, sample_of
-from .lexemes import DONE, READABILITY, Lexeme, Unsure
+from .lexemes import ANY_BYTE, DONE, READABILITY, ByteSet, Lexeme, Unsure, bit_table, byte_set
 from .python_strings import InDoubleQuotes, InSingleQuotes
 from .spelling import (
     Counted,

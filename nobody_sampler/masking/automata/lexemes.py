@@ -9,11 +9,25 @@ Invariant: from every state an accepting one can be reached.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import ClassVar
 
 from nobody_sampler.caches import PROCESS
 from nobody_sampler.work import spend
+
+ByteSet = int  # bit b stands for the byte b
+ANY_BYTE: ByteSet = 2**256 - 1
+_DIGIT_VALUES = bytes.maketrans(b"01", b"\0\1")
+_BITS = [1 << byte for byte in range(256)]
+
+
+def byte_set(distinct: Iterable[int]) -> ByteSet:
+    return sum(map(_BITS.__getitem__, distinct))
+
+
+def bit_table(bits: int) -> bytes:
+    """Each bit as a byte, lowest first, and at least 256. That of a `ByteSet` suits `bytes.translate`."""
+    return f"{bits:0256b}".encode()[::-1].translate(_DIGIT_VALUES)
 
 
 class Lexeme:
@@ -24,7 +38,7 @@ class Lexeme:
         closed: and nothing more can follow. False is always safe.
         shared: it is interned, so that its splits are worth keeping on the vocabulary.
         label: on a last state, which of several words was read, such as the index of a key. Or None.
-        known_edges: `edges()` if they have been built. Hot loops read it to save the call.
+        known_edges, known_firsts: `edges()` and `firsts()` once they are known. Hot loops save the call so.
     """
 
     __slots__ = ("accepting", "known_edges")
@@ -32,6 +46,7 @@ class Lexeme:
     shared: ClassVar[bool] = True
     closed: bool = False
     label: Hashable = None
+    known_firsts: ByteSet = ANY_BYTE
 
     def __init__(self, accepting: bool = False) -> None:
         self.accepting = accepting
@@ -48,6 +63,10 @@ class Lexeme:
 
     def _expand(self) -> dict[int, Lexeme]:
         return {}
+
+    def firsts(self) -> ByteSet:
+        """The bytes that may come next, or more if they are costly to list."""
+        return self.known_firsts
 
     def forget(self) -> None:
         self.known_edges = None
@@ -71,6 +90,14 @@ class Lexeme:
             if edges is None or (state := edges.get(byte)) is None or state.accepting:
                 return False
         return state is self and bool(data)
+
+    def surely_reads(self, data: bytes) -> bool:
+        """Is it known, without building anything, that it can read all of `data`?"""
+        state: Lexeme | None = self
+        for byte in data:
+            if (edges := state.known_edges) is None or (state := edges.get(byte)) is None:  # type: ignore[union-attr]
+                return False
+        return True
 
     def shortest(self) -> bytes:
         """A short way to an accepting state; always the same one. By default, found breadth first."""

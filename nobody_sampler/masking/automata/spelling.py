@@ -31,7 +31,7 @@ from nobody_sampler.masking.languages import (
     tighter,
 )
 
-from .lexemes import DONE, READABILITY, Lexeme
+from .lexemes import DONE, READABILITY, ByteSet, Lexeme, byte_set
 
 ASTRAL = CharSet((0x10000, 0x110000))
 # (the characters of one length in UTF-8, the marker bits of their first byte, how many bytes follow it)
@@ -60,13 +60,17 @@ def spell(language: Language, kind: type[Utf8] | None = None) -> Spelling:
 class Spelling(Lexeme):
     """A state of a lexeme that spells a language. `between`: no character is half read."""
 
-    __slots__ = ("_cost", "between")
+    __slots__ = ("_cost", "between", "known_firsts")
 
     def __init__(self, accepting: bool = False, between: bool = False) -> None:
         self.accepting = accepting
-        self.known_edges = None
+        self.known_edges, self.known_firsts = None, 0
         self.between = between
         self._cost: float | None = None
+
+    def firsts(self) -> ByteSet:
+        self.known_firsts = self.known_firsts or byte_set(self.edges())
+        return self.known_firsts
 
     @abstractmethod
     def fits(self, low: int, high: int | None) -> bool:
@@ -125,7 +129,7 @@ class _InWords(Spelling):
     __slots__ = ("count", "words")
 
     def __init__(self, words: list[Opening], count: int) -> None:
-        self.accepting, self.between = False, True
+        self.accepting, self.between, self.known_firsts = False, True, 0
         self.known_edges = self._cost = None
         self.words, self.count = words, count
 
@@ -231,6 +235,14 @@ class Counted(Spelling):
 
     def fits(self, low: int, high: int | None) -> bool:
         return self.base.fits(max(low, self.low), tighter(high, self.high))
+
+    def firsts(self) -> ByteSet:
+        self.known_firsts = self.base.firsts()
+        return self.known_firsts
+
+    def surely_reads(self, data: bytes) -> bool:
+        is_roomy = self.high is None and self.low <= 1 and type(self.base) is Utf8
+        return is_roomy and self.base.surely_reads(data)
 
     def remainder(self) -> Utf8 | None:
         remainder = self.base.remainder()

@@ -10,16 +10,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from nobody_sampler.caches import PROCESS, Cache, Table
-from nobody_sampler.masking.automata import Lexeme, OneOf, Spelling
-from nobody_sampler.masking.parsing import Frame, Node, Parser, Recall
+from nobody_sampler.caches import Cache, Table
+from nobody_sampler.masking.automata import ByteSet, OneOf
+from nobody_sampler.masking.parsing import Frame, Node, Parser, Recall, first_bytes
 from nobody_sampler.work import spend
 
-from .lanes import ANY_BYTE, ByteSet, Lanes, Run, byte_set
+from .lanes import Lanes, Run
 
 _Item = tuple[Node, Node | None]  # a place, and the rule that it is in
-
-_first_bytes: Table[Lexeme, ByteSet] = Table(PROCESS, 60)
 
 
 class TooDeepError(Exception):
@@ -47,16 +45,12 @@ class LaneRules:
     def first_bytes(self, node: Node) -> ByteSet:
         """The bytes with which the rest of a grammar's rule can begin, or more."""
         if (found := self._first_bytes.get(node)) is None:
-            every = 0
-            for lexeme, _, _ in self._parser.prediction(node).starts:
-                every |= int.from_bytes(_first_bytes_of(lexeme))
-            found = self._first_bytes.put(node, every.to_bytes(256))
+            found = self._first_bytes.put(node, first_bytes(self._parser.prediction(node).starts))
         return found
 
     def _call(self, rule: Node, lanes: Lanes, marks: int) -> Run:
         """Like `rest`, but the rule must read something, and may begin with a call to itself."""
-        first_bytes = self._first_bytes.get(rule) or self.first_bytes(rule)
-        if not (marks := marks & lanes[first_bytes]):
+        if not (marks := marks & lanes[self._first_bytes.get(rule) or self.first_bytes(rule)]):
             return 0, 0
         known = self._calls.get(key := (rule, lanes)) or self._calls.put(key, {})
         found = known.get(marks)
@@ -64,7 +58,7 @@ class LaneRules:
             waiting: dict[_Item, int] = {}
             inside, prediction = 0, self._parser.prediction(rule)
             for lexeme, then, owner in prediction.starts:
-                if first := marks & lanes[_first_bytes.get(lexeme) or _first_bytes_of(lexeme)]:
+                if first := marks & lanes[lexeme.known_firsts or lexeme.firsts()]:
                     bits, exits = lanes.read(lexeme, first)
                     inside |= bits
                     for target, ends in _labelled(lexeme, then, lanes, first, exits) if exits else ():
@@ -107,7 +101,7 @@ class LaneRules:
                     bits, exits = 0, marks
                 elif isinstance(symbol, Node):
                     bits, exits = self._call(symbol, lanes, marks)
-                elif first := marks & lanes[_first_bytes.get(symbol) or _first_bytes_of(symbol)]:
+                elif first := marks & lanes[symbol.known_firsts or symbol.firsts()]:
                     bits, exits = lanes.read(symbol, first)
                 else:
                     continue
@@ -151,13 +145,6 @@ class LaneRules:
         return inside
 
 
-def _first_bytes_of(lexeme: Lexeme) -> ByteSet:
-    """The bytes with which a lexeme can begin, or more if they are costly to list."""
-    if not isinstance(lexeme, Spelling):
-        return ANY_BYTE
-    return _first_bytes[lexeme] or _first_bytes.put(lexeme, byte_set(lexeme.edges()))
-
-
 def _labelled(
     symbol: object, target: Node, lanes: Lanes, marks: int, exits: int
 ) -> Sequence[tuple[Node, int]]:
@@ -169,7 +156,7 @@ def _labelled(
     for word in symbol.words:
         ends = marks
         for byte in word[symbol.depth :]:
-            if not (ends := (ends & lanes[byte_set([byte])]) << 1):
+            if not (ends := (ends & lanes[1 << byte]) << 1):
                 break
         if ends := ends & exits:
             label = symbol.labels.get(word)

@@ -41,6 +41,6 @@ from .nodes import (
     Times,
     fork,
 )
-from .parser import Parser, State, Thread
+from .parser import Parser, State, Thread, first_bytes
 from .reading import Mismatch, TextParser, TextReader
 from .withholding import Withholding, is_withheld

@@ -9,12 +9,12 @@ A state seen before is a dictionary hit, and a matcher forks or rolls back by ke
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
 from nobody_sampler.caches import Cache, Table
-from nobody_sampler.masking.automata import Lexeme
+from nobody_sampler.masking.automata import ByteSet, Lexeme
 from nobody_sampler.work import spend
 
 from .frames import BOTTOM, Frame, Place, Prediction, without_outdone
@@ -24,6 +24,8 @@ Thread = tuple[Lexeme, Node, Frame]
 # The threads that start at some places; whether the text can end there; whether the text so far had a say.
 _Closure = tuple[tuple[Thread, ...], bool, bool]
 
+_THREADS_PER_STEP = 8
+_NO_BYTE = 1 << 256  # an empty set that is not 0
 _FEW_THREADS = 2  # so few are found again sooner than their record is stored and collected
 
 
@@ -31,28 +33,26 @@ class State:
     """Where the parser stands. It never changes, but for what the floors above remember about it.
 
     Attributes:
-        next: the state after each token that has been read here.
-        verdicts, tries_left: whether some tokens may be read here, and how many more are worth trying.
+        next: the state after each token that has been read here; None if it was refused.
+        trials: what trying tokens here has shown, and has cost.
         cost: see `cost_bound`.
         mask, route: its `TokenMask` and its `Route`, which this floor does not know.
     """
 
-    __slots__ = ("can_end", "cost", "mask", "next", "route", "threads", "tries_left", "verdicts")
+    __slots__ = ("can_end", "cost", "mask", "next", "route", "threads", "trials")
 
     def __init__(self, threads: tuple[Thread, ...], can_end: bool) -> None:
         self.threads = threads
         self.can_end = can_end
-        self.next: dict[int, State] = {}
-        self.verdicts: dict[int, bool] = {}
-        self.tries_left: float | None = None
+        self.next: dict[int, State | None] = {}
+        self.trials: Any = None
         self.mask: Any = None
         self.cost: int | None = None
         self.route: Any = None
 
     def forget(self) -> None:
         self.next.clear()
-        self.verdicts.clear()
-        self.mask = self.route = None
+        self.mask = self.route = self.trials = None
 
 
 class Parser:
@@ -63,6 +63,7 @@ class Parser:
             Table(cache, 0),
         ]  # by can_end
         self._closures: Table[tuple[Place, ...], _Closure] = Table(cache, 300, 90)
+        self._next_bytes: Table[Place, ByteSet] = Table(cache, 200)  # at least those that may follow
         self._predictions: Table[Node, Prediction] = Table(cache, 400, 80)
         self._frames: Table[tuple[Place, ...], Frame] = Table(cache, 250, 60)
         self._nested_frames: Table[tuple[Node, Frame], dict[Node, Frame]] = Table(cache, 100, 8)
@@ -154,7 +155,8 @@ class Parser:
         can_end = used_text = False
         while True:
             if len(threads) > _FEW_THREADS and offset < end:
-                spend(len(threads) // 8)
+                if len(threads) >= _THREADS_PER_STEP:
+                    spend(len(threads) // _THREADS_PER_STEP)
                 byte = data[offset]
                 threads = tuple([t for t in threads if (edges := t[0].known_edges) is None or byte in edges])
             for lexeme, node, frame in threads:
@@ -164,7 +166,9 @@ class Parser:
                         return stand_in, used_text
                     if current.accepting:
                         target = node if current.label is None else node.labelled(current.label)
-                        ended.setdefault(position, []).append((target, frame))
+                        next_bytes = self._next_bytes.get(place := (target, frame))
+                        if not next_bytes or position == end or next_bytes >> data[position] & 1:
+                            ended.setdefault(position, []).append(place)
                         if current.closed:
                             break
                     if position == end:
@@ -184,7 +188,9 @@ class Parser:
                 threads, ends_here, read_text = closure
                 if read_text:
                     used_text = True
-                elif len(threads) > _FEW_THREADS and key not in self._closures:
+                elif offset < end and places[0] not in self._next_bytes:
+                    self._next_bytes.put(places[0], first_bytes(threads) or _NO_BYTE)
+                if not read_text and len(threads) > _FEW_THREADS and key not in self._closures:
                     self._closures.put(key, closure, len(threads))
             if offset == end:
                 can_end = ends_here
@@ -200,6 +206,14 @@ class Parser:
         if len(distinct) > _FEW_THREADS and any(frame.rounds for _, _, frame in distinct):
             return self.state(tuple(without_outdone(distinct)), can_end), used_text
         return self.state(tuple(distinct), can_end), used_text
+
+
+def first_bytes(ways: Iterable[tuple[Lexeme, Any, Any]]) -> ByteSet:
+    """At least the bytes that the lexemes of some threads can read next."""
+    found = 0
+    for lexeme, _, _ in ways:
+        found |= lexeme.known_firsts or lexeme.firsts()
+    return found
 
 
 def _earliest(ended: dict[int, list[Place]]) -> tuple[int, list[Place]]:
