@@ -76,6 +76,24 @@ class Table(dict[_K, _V | None]):
         self._older = None
 
 
+class LatestTable(Table[_K, _V]):
+    """Keeps only the entries that were put last, since every object lengthens a full collection."""
+
+    __slots__ = ("_most",)
+
+    def __init__(self, cache: Cache, entry_bytes: int, item_bytes: int, most: int) -> None:
+        super().__init__(cache, entry_bytes, item_bytes)
+        self._most = most
+
+    def put(self, key: _K, value: _V, items: int = 0) -> _V:
+        self.remove(key)
+        super().put(key, value, items)
+        self._items[key] = items
+        for old in list(self)[: -self._most] if len(self) > self._most else ():
+            self.remove(old)
+        return value
+
+
 class Cache:
     """Some tables and holders, with an estimate of their size in bytes.
 

@@ -8,7 +8,7 @@ we keep only the last two small ones that were used once, and more of those that
 import weakref
 from collections.abc import Callable, Hashable
 
-from nobody_sampler.caches import PROCESS, Table
+from nobody_sampler.caches import PROCESS, LatestTable, Table
 from nobody_sampler.masking.parsing import Fragment
 
 _MOST_KEPT = {False: 2, True: 64}  # by whether the fragment had been asked for before
@@ -16,7 +16,9 @@ _LARGEST_KEPT_AT_ONCE = 100_000  # characters of source
 
 _alive: weakref.WeakValueDictionary[Hashable, Fragment] = weakref.WeakValueDictionary()
 _seen: Table[int, bool] = Table(PROCESS, 80)
-_kept = {again: Table[Hashable, Fragment](PROCESS, 20_000, 50) for again in _MOST_KEPT}
+_kept = {
+    again: LatestTable[Hashable, Fragment](PROCESS, 20_000, 50, most) for again, most in _MOST_KEPT.items()
+}
 
 
 def shared_fragment(
@@ -30,9 +32,5 @@ def shared_fragment(
 
 
 def _keep(key: Hashable, fragment: Fragment, source_size: int, again: bool) -> None:
-    if not again and source_size > _LARGEST_KEPT_AT_ONCE:
-        return
-    _kept[again].remove(key)
-    _kept[again].put(key, fragment, source_size)
-    for old in list(_kept[again])[: -_MOST_KEPT[again]]:
-        _kept[again].remove(old)
+    if again or source_size <= _LARGEST_KEPT_AT_ONCE:
+        _kept[again].put(key, fragment, source_size)

@@ -12,7 +12,7 @@ import math
 from abc import abstractmethod
 from typing import ClassVar
 
-from nobody_sampler.caches import PROCESS, Table, intern
+from nobody_sampler.caches import PROCESS, LatestTable, Table, intern
 from nobody_sampler.masking.languages import (
     EPSILON,
     Chars,
@@ -43,7 +43,7 @@ Moves = tuple[tuple[CharSet, "Spelling"], ...]
 # The characters of one byte; and for the others ((their first byte, the bytes to follow), their other bits).
 _FirstBytes = tuple[list[int], list[tuple[tuple[int, int], CharSet]]]
 
-_first_bytes: Table[CharSet, _FirstBytes] = Table(PROCESS, 300, 8)
+_first_bytes: Table[CharSet, _FirstBytes] = LatestTable(PROCESS, 300, 8, 100)
 
 
 def spell(language: Language, kind: type[Utf8] | None = None) -> Spelling:

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from nobody_sampler.caches import PROCESS, Table
+from nobody_sampler.caches import PROCESS, LatestTable, Table
 from nobody_sampler.work import spend
 
 # When any character will do, these read best and are in every vocabulary.
@@ -109,7 +109,7 @@ NO_CHAR = CharSet(())
 EVERY_CHAR = CharSet((0, 0xD800, 0xE000, 0x110000))  # surrogates are not characters: UTF-8 cannot hold them
 
 _digits: Table[tuple[CharSet, int], dict[int, CharSet]] = Table(PROCESS, 300, 60)
-_partitions: Table[tuple[CharSet, ...], Partition] = Table(PROCESS, 250, 30)
+_partitions: Table[tuple[CharSet, ...], Partition] = LatestTable(PROCESS, 250, 30, 200)
 
 
 def joined_blocks(blocks: Iterable[CharSet]) -> CharSet:

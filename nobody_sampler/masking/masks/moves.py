@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from nobody_sampler.caches import PROCESS, Table
+from nobody_sampler.caches import PROCESS, LatestTable, Table
 from nobody_sampler.masking.automata import Lexeme, ends_character
 from nobody_sampler.vocabulary.shapes import CLASS_OF
 from nobody_sampler.vocabulary.trie import Nodes
@@ -17,7 +17,7 @@ _MANY_STATES = 200
 _DEAD = Lexeme()
 
 # A lexeme's targets, and for each byte the number of its target, or 0.
-_rows: Table[Lexeme, tuple[tuple[Lexeme, ...], NDArray[np.uint16]]] = Table(PROCESS, 800, 8)
+_rows: Table[Lexeme, tuple[tuple[Lexeme, ...], NDArray[np.uint16]]] = LatestTable(PROCESS, 800, 8, 300)
 # The last table that had many states. The next sweep starts at one of them, as a rule.
 _last_large: Table[None, Moves] = Table(PROCESS, 200, 4200)
 

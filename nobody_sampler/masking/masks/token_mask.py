@@ -44,8 +44,9 @@ class TokenMask:
     __slots__ = ("_barred", "_base", "_bytes", "_extra", "_ids", "_is_dense", "_shared")
 
     def __init__(self, words: Words, extra: Collection[int] = (), shared: TokenMask | None = None) -> None:
-        self._base = words
-        self._bytes: memoryview = words.data.cast("B") if shared is None else shared._bytes
+        # As bytes, which Python reads quickly, and which the collector does not track, unlike a memoryview.
+        self._bytes: bytes = words.tobytes() if shared is None else shared._bytes
+        self._base: Words = np.frombuffer(self._bytes, np.int32) if shared is None else words
         self._extra = extra
         self._shared = shared  # the mask of `words` alone, if there are extra tokens
         self._ids: Ids | None = None

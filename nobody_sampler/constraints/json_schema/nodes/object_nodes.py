@@ -149,10 +149,16 @@ class KeyNode(Node):
         self._members: dict[Hashable, Node] = {}
 
     def edges(self) -> Sequence[Edge]:
-        if self._edges is None:
+        if (edges := self._edges) is None:
             others = self._nodes.layout.takes_others(self._progress)
-            self._edges = (*self._named_edges(), *self._other_edges()) if others else self._named_edges()
-        return self._edges
+            edges = self._edges = (
+                (*self._named_edges(), *self._other_edges()) if others else self._named_edges()
+            )
+            self._nodes.context.cache.hold(self, 0)
+        return edges
+
+    def forget(self) -> None:
+        self._edges = None  # they lead back here, so they would wait for the collector
 
     def _names(self) -> int:
         layout, progress = self._nodes.layout, self._progress
