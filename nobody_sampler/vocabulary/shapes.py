@@ -38,6 +38,7 @@ class Shapes(Trie):
         self.of_node[trie.node_of] = self.of_token
         for start, end, parents, _ in reversed(trie.levels):
             self.of_node[parents] = self.parents.take(self.of_node[start:end])
+        self.levels = [(*level[:3], level[3].astype(np.intp)) for level in self.levels]  # to save casts
         self._tokens, self._nodes = _Members(shape_of), _Members(self.of_node)
         self._node_after = np.zeros(len(self.text), np.intp)  # each spot
         spots, nodes = self.starts[1:] - 2, self.node_of

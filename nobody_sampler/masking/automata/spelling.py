@@ -162,6 +162,9 @@ def utf8_edges(moves: Moves) -> dict[int, Lexeme]:
     edges: dict[int, Lexeme] = {}
     leads: dict[tuple[int, int], list[tuple[CharSet, Spelling]]] = {}
     for charset, target in moves:
+        if (bounds := charset.bounds)[-1] - bounds[0] == 1 and bounds[0] < 0x80:
+            edges[bounds[0]] = target
+            continue
         single_bytes, lead_bytes = _first_bytes[charset] or _first_bytes_of(charset)
         edges.update(dict.fromkeys(single_bytes, target))
         for lead, rest in lead_bytes:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
-from numpy.typing import NDArray
+from itertools import chain
 
-from nobody_sampler.caches import PROCESS, LatestTable, Table
+import numpy as np
+
+from nobody_sampler.caches import PROCESS, Table
 from nobody_sampler.masking.automata import Lexeme, ends_character
 from nobody_sampler.vocabulary.shapes import CLASS_OF
 from nobody_sampler.vocabulary.trie import Nodes
@@ -16,10 +17,20 @@ _UNFILLED = -2
 _MANY_STATES = 200
 _DEAD = Lexeme()
 
-# A lexeme's targets, and for each byte the number of its target, or 0.
-_rows: Table[Lexeme, tuple[tuple[Lexeme, ...], NDArray[np.uint16]]] = LatestTable(PROCESS, 800, 8, 300)
 # The last table that had many states. The next sweep starts at one of them, as a rule.
 _last_large: Table[None, Moves] = Table(PROCESS, 200, 4200)
+
+
+class _Rows(dict[Lexeme, int]):
+    """Gives each state the next row when it is first looked up."""
+
+    def __init__(self) -> None:
+        self.lexemes = [_DEAD]
+
+    def __missing__(self, state: Lexeme) -> int:
+        row = self[state] = len(self.lexemes) << 8
+        self.lexemes.append(state)
+        return row
 
 
 class Moves:
@@ -29,8 +40,8 @@ class Moves:
     """
 
     def __init__(self) -> None:
-        self.lexemes = [_DEAD]
-        self._rows: dict[Lexeme, int] = {}
+        self._rows = _Rows()
+        self.lexemes, self.row = self._rows.lexemes, self._rows.__getitem__
         self._by_byte, self._by_class = np.zeros((2, 256), np.intp)
         self._ticks = np.zeros(1, np.intp)
 
@@ -46,12 +57,6 @@ class Moves:
             _last_large.remove(None)
             _last_large.put(None, self, len(self._by_byte) >> 8)
 
-    def row(self, state: Lexeme) -> int:
-        row = self._rows.setdefault(state, len(self.lexemes) << 8)
-        if row >> 8 == len(self.lexemes):
-            self.lexemes.append(state)
-        return row
-
     def after(self, cells: Nodes, by_class: bool = False, out: Nodes | None = None) -> tuple[Nodes, bool]:
         """What some cells hold, and whether any is `MIXED`, as they can be if a byte stands for its class."""
         if len(self._by_byte) >> 8 < len(self.lexemes):
@@ -62,25 +67,23 @@ class Moves:
         table = self._by_class if by_class else self._by_byte
         found = table.take(cells, None, out, "wrap")
         if (lowest := found.item(found.argmin()) if len(found) else 0) == _UNFILLED:
-            for index in np.bincount(cells[found == _UNFILLED] >> 8).nonzero()[0].tolist():
-                self._fill(index, by_class)
+            self._fill(np.bincount(cells[found == _UNFILLED] >> 8).nonzero()[0], by_class)
             lowest = table.take(cells, None, found, "wrap").item(found.argmin())
         return found, lowest == MIXED
 
-    def _fill(self, index: int, by_class: bool) -> None:
-        state, cells = self.lexemes[index], slice(index << 8, index + 1 << 8)
-        known = _rows[state]
-        if known is None:
-            edges = state.edges()
-            numbers = {target: number for number, target in enumerate(dict.fromkeys(edges.values()), 1)}
-            by_byte = np.zeros(256, np.uint16)
-            by_byte[np.frombuffer(bytes(edges), np.uint8)] = list(map(numbers.__getitem__, edges.values()))
-            known = _rows.put(state, (tuple(numbers), by_byte), len(numbers))
-        spend(10 + len(known[0]))
-        self._by_byte[cells] = targets = np.array([0, *map(self.row, known[0])]).take(known[1])
+    def _fill(self, indexes: Nodes, by_class: bool) -> None:
+        edges = [self.lexemes[index].edges() for index in indexes.tolist()]
+        sizes = list(map(len, edges))
+        spend(10 + 5 * len(edges) + sum(sizes) // 16)
+        members = np.frombuffer(b"".join(map(bytes, edges)), np.uint8)
+        targets = map(self.row, chain.from_iterable(map(dict.values, edges)))
+        rows = np.zeros((len(edges), 256), np.intp)
+        rows[np.arange(len(edges)).repeat(sizes), members] = np.fromiter(targets, np.intp, len(members))
+        self._by_byte.reshape(-1, 256)[indexes] = rows
         if by_class:
-            targets[CLASS_OF[targets != targets.take(CLASS_OF)]] = MIXED
-            self._by_class[cells] = targets
+            at, mixed = (rows != rows.take(CLASS_OF, 1)).nonzero()
+            rows[at, CLASS_OF.take(mixed)] = MIXED
+            self._by_class.reshape(-1, 256)[indexes] = rows
 
     def ticks(self, rows: Nodes) -> Nodes:
         """For each of some states, 1 if the byte that led to it finished a character, and otherwise 0."""
