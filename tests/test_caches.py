@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.walks import straddling_vocabulary
 from nobody_sampler import ConstraintError, JsonSchema, Limits, Vocabulary, build_sampler
-from nobody_sampler.caches import Cache, Ceiling, Table
+from nobody_sampler.caches import Cache, Ceiling, LatestTable, Table
 from tests.constraints.json_schema.random_schemas import random_schema
 from tests.masking.test_budget import least_budget
 
@@ -102,3 +102,12 @@ def test_the_size_of_the_caches_changes_no_budget_and_no_text(seed):
     except ConstraintError:
         schema = {"anyOf": [schema, {"type": "array", "minItems": 2}]}
     assert outcome(schema, 60_000) == outcome(schema, 300_000) == outcome(schema, 2**28)
+
+
+def test_a_table_of_the_latest_entries_is_charged_for_those_alone():
+    cache = Cache()
+    table = LatestTable(cache, entry_bytes=100, item_bytes=1, most=3)
+    for key in [*range(50), 47]:
+        table.put(key, str(key), items=key)
+    assert list(table) == [48, 49, 47]
+    assert cache.size == 300 + 47 + 48 + 49

@@ -13,7 +13,10 @@ from nobody_sampler import (
     Grammar,
     JsonSchema,
     LogitsError,
+    Regex,
     SamplerConfig,
+    Token,
+    ToolCalls,
     Vocabulary,
     build_sampler,
     steps,
@@ -102,6 +105,37 @@ def test_random_chains_give_the_same_picks(constraint, kinds, vocabularies, monk
         config = SamplerConfig(steps=chain, terminal=random_terminal(rng), seed=seed)
         twins.check(config.replace(constraint=CONSTRAINTS[constraint]()), rng, 4)
     assert min(twins.ways["tried"], twins.ways["masked"]) > 20
+
+
+WEATHER = {"name": "weather", "parameters": {"type": "object", "properties": {"city": {"type": "string"}}}}
+EVERY_KIND = CONSTRAINTS | {
+    "words": lambda: Regex(r"( ?(the|then|there|a|an|and)\b[.,]?){1,9}"),
+    "counted": lambda: JsonSchema(
+        {"type": "array", "items": {"type": "string", "minLength": 1, "maxLength": 9}}
+    ),
+    "tools": lambda: ToolCalls([WEATHER], "pythonic", choice="required"),
+    "whole token": lambda: Concat(Regex("[a-z]* ?"), Token(260), Regex("[0-9]+")),
+}
+
+
+@pytest.mark.parametrize("strips_leading_space", [False, True])
+@pytest.mark.parametrize("constraint", EVERY_KIND)
+def test_trying_every_token_gives_the_mask(constraint, strips_leading_space, smollm2_vocabulary, monkeypatch):
+    monkeypatch.setattr(trials, "_FREE_TRIES", 10**6)
+    options = {"special_ids": range(17), "strips_leading_space": strips_leading_space}
+    both = [Vocabulary(smollm2_vocabulary.tokens[:2500], [2], **options) for _ in range(2)]
+    ends, rng = (2, both[0].id_of(b" it")), random.Random(constraint)
+    hasty, patient = (EVERY_KIND[constraint]().compile(each).guide(ends) for each in both)
+    here, there = hasty.start(), patient.start()
+    for _ in range(10):
+        allowed = patient.mask(there).ids().tolist()
+        for _again in range(2):
+            assert trials.quick_mask(hasty.router, here).first_allowed(list(range(2500)), 2500) == allowed
+        assert here.state.mask is None
+        if not (texts := [token for token in allowed if token not in ends]):
+            break
+        token = rng.choice(texts[:200])
+        here, there = hasty.after(here, token), patient.after(there, token)
 
 
 def test_a_stop_id_that_leaves_dead_ends_is_heeded(vocabularies, monkeypatch):
