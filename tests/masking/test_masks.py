@@ -18,7 +18,7 @@ from nobody_sampler import (
     Repeat,
     Vocabulary,
 )
-from nobody_sampler.masking.masks import lanes, moves, splits
+from nobody_sampler.masking.masks import exits, moves
 from nobody_sampler.masking.masks.sweep import Sweep
 from nobody_sampler.masking.matching.masker import Masker
 from tests.constraints.brute_force import all_texts
@@ -38,9 +38,9 @@ def check_walk(constraint, vocabulary, random, steps):
 
 @pytest.mark.parametrize("fewest_wide", [1, 10**6], ids=["large exits stay in the trie", "all in lanes"])
 def test_random_grammars_on_every_short_text(fewest_wide, monkeypatch):
-    monkeypatch.setattr(splits, "_FEWEST_WIDE", fewest_wide)
-    monkeypatch.setattr(lanes, "_MANY_RESTS", 0)
-    monkeypatch.setattr(lanes, "_FEW_WANTED", 0.7)
+    monkeypatch.setattr(exits, "_FEWEST_WIDE", fewest_wide)
+    monkeypatch.setattr(exits, "_MANY_RESTS", 0)
+    monkeypatch.setattr(exits, "_FEW_WANTED", 0.7)
     texts = all_texts(ALPHABET, 4) + ["a" + text for text in all_texts(ALPHABET, 4)]
     vocabulary, random = bytes_and(*sorted({text.encode() for text in texts if text})), Random(fewest_wide)
     for _ in range(40):
@@ -128,7 +128,7 @@ def test_runs_of_letters_on_real_tokens_agree_with_a_prefix_matcher(seed, smollm
         return left
 
     monkeypatch.setattr(Sweep, "_run_whole", noted)
-    monkeypatch.setattr(lanes, "_MANY_RESTS", 20)
+    monkeypatch.setattr(exits, "_MANY_RESTS", 20)
     random = Random(seed)
     texts = [text.decode(errors="replace") for text in smollm2_vocabulary.texts[300::16]]
     texts = [text for text in texts if "\ufffd" not in text] + [
@@ -153,4 +153,9 @@ def test_runs_of_letters_on_real_tokens_agree_with_a_prefix_matcher(seed, smollm
             if viable:
                 matcher.accept(token := random.choice(viable))
                 text += texts[token - 256]
-    assert ways == {("Shapes", "settled"), ("Shapes", "went on"), ("Shapes", "gave up"), ("Trie", "settled")}
+    assert ways == {
+        ("Contours", "settled"),
+        ("Contours", "went on"),
+        ("Contours", "gave up"),
+        ("Trie", "settled"),
+    }

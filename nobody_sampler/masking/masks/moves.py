@@ -8,7 +8,7 @@ import numpy as np
 
 from nobody_sampler.caches import PROCESS, Table
 from nobody_sampler.masking.automata import Lexeme, ends_character
-from nobody_sampler.vocabulary.shapes import CLASS_OF
+from nobody_sampler.vocabulary.contours import CLASS_OF
 from nobody_sampler.vocabulary.trie import Nodes
 from nobody_sampler.work import spend
 

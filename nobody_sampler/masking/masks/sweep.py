@@ -1,9 +1,9 @@
 """Run a lexeme down the token trie, so that one refused byte rules out every token below it.
 
 The walk goes a level at a time: in Python while the level is narrow, and in NumPy while it is wide. A broad
-lexeme takes whole levels, dead nodes and all, of the far smaller trie of the tokens' `Shapes`. Where it tells
-two bytes of one class apart, as a JSON string does after a backslash, it goes on among the tokens. If it does
-that too often, it takes whole levels of the tokens' trie.
+lexeme takes whole levels, dead nodes and all, of the far smaller trie of the tokens' `Contours`. Where it
+tells two bytes of one class apart, as a JSON string does after a backslash, it goes on among the tokens. If
+it does that too often, it takes whole levels of the tokens' trie.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from itertools import chain
 import numpy as np
 
 from nobody_sampler.masking.automata import Lexeme, ends_character
-from nobody_sampler.vocabulary.shapes import Shapes
+from nobody_sampler.vocabulary.contours import Contours
 from nobody_sampler.vocabulary.trie import Nodes, Trie
 from nobody_sampler.work import spend
 
@@ -23,8 +23,8 @@ from .visits import Visits
 
 _WIDE = 48  # a level of this many nodes costs about the same either way
 BROAD_BYTES = 20  # a broad lexeme has more first bytes than this
-# Shares of all the tokens. From the first, whole levels of shapes pay, and from the second those of tokens.
-_SHAPED_SHARE, _BROAD_SHARE = 0.02, 0.25
+# Shares of all the tokens. From the first, whole levels of contours pay, and from the second those of tokens.
+_CONTOUR_SHARE, _BROAD_SHARE = 0.02, 0.25
 
 _NONE = np.empty(0, np.intp)
 
@@ -45,13 +45,13 @@ class Sweep:
 
     def __init__(
         self,
-        shapes: Shapes,
+        contours: Contours,
         start: Lexeme,
         tops: Sequence[int],
         children: dict[int, tuple[int, ...]],
         counting: bool = False,
     ) -> None:
-        self._trie, self._shapes, self._start, self._counting = shapes.trie, shapes, start, counting
+        self._trie, self._contours, self._start, self._counting = contours.trie, contours, start, counting
         self.visits: list[Visit] = []
         self._table: Moves | None = None
         self._wide: list[_Level] = []
@@ -80,8 +80,8 @@ class Sweep:
         nodes = np.fromiter(chain.from_iterable(nodes for nodes, _ in groups), np.intp, sum(sizes))
         is_level = len(groups) > BROAD_BYTES and trie.depths[tops[0]] == trie.depths[tops[-1]]
         share = self._share(nodes) if is_level else 0
-        shaped = self._shapes.standing_for(tops) if share > _SHAPED_SHARE else None
-        if shaped is not None and (mixed := self._run_whole(self._shapes, shaped)) is not None:
+        standing = self._contours.standing_for(tops) if share > _CONTOUR_SHARE else None
+        if standing is not None and (mixed := self._run_whole(self._contours, standing)) is not None:
             return self._run_wide(*mixed)
         if share > _BROAD_SHARE:
             self._run_whole(trie, np.array(tops))
@@ -141,7 +141,7 @@ class Sweep:
 
         None if that is too many.
         """
-        moves, by_class, mixed, share = self._moves, trie is self._shapes, [np.empty((3, 0), np.intp)], 0.0
+        moves, by_class, mixed, share = self._moves, trie is self._contours, [np.empty((3, 0), np.intp)], 0.0
         rows, counts = np.zeros((2, len(trie)), np.intp)
         rows[tops] = moves.row(self._start)
         for first, end, parents, labels in trie.levels[trie.depths[tops[0]] :]:
@@ -163,9 +163,9 @@ class Sweep:
         nodes, rows, counts = np.concatenate(mixed, 1)
         return nodes, rows, counts
 
-    def _unmixed(self, shaped: Nodes, rows: Nodes, counts: Nodes) -> Nodes:
-        """The live visits to the nodes that some shapes' stand for, given their parents' rows and counts."""
-        nodes, sizes = self._shapes.nodes_of(shaped)
+    def _unmixed(self, standing: Nodes, rows: Nodes, counts: Nodes) -> Nodes:
+        """The live visits to the nodes that some of the contours' stand for, given their parents' states."""
+        nodes, sizes = self._contours.nodes_of(standing)
         targets = self._moves.after(rows.repeat(sizes) + self._trie.label_array.take(nodes))[0]
         return np.array([nodes, targets, counts.repeat(sizes) + self._moves.ticks(targets)])[:, targets > 0]
 
@@ -190,6 +190,6 @@ class Sweep:
             states, counts = [states[index] for index in (used // stride).tolist()], used % stride
             groups = numbers.take(keys)
         if trie is self._trie:
-            return Visits(self._shapes, None, groups, None, states, counts)
-        by_shape = None if trie is None else groups[len(nodes) :]
-        return Visits(self._shapes, nodes, groups[: len(nodes)], by_shape, states, counts)
+            return Visits(self._contours, None, groups, None, states, counts)
+        by_contour = None if trie is None else groups[len(nodes) :]
+        return Visits(self._contours, nodes, groups[: len(nodes)], by_contour, states, counts)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nobody_sampler.masking.automata import Lexeme
-from nobody_sampler.vocabulary.shapes import Shapes
+from nobody_sampler.vocabulary.contours import Contours
 from nobody_sampler.vocabulary.trie import Nodes, Numbers
 
 Flags = NDArray[np.bool_]
@@ -21,27 +21,27 @@ class Visits:
     Attributes:
         nodes: the node of each visit in the tokens' trie. None if every node was visited, in order.
         groups: the group of each of those visits.
-        by_shape: the group at each node of the shapes' trie, if that was swept.
+        by_contour: the group at each node of the contours' trie, if that was swept.
         states, counts: those of each group. Group 0 is dead.
     """
 
-    shapes: Shapes
+    contours: Contours
     nodes: Nodes | None
     groups: Numbers
-    by_shape: Numbers | None
+    by_contour: Numbers | None
     states: list[Lexeme]
     counts: Numbers
 
     def size(self) -> int:
         """The bytes that its arrays take."""
-        return sum(each.nbytes for each in (self.nodes, self.groups, self.by_shape) if each is not None)
+        return sum(each.nbytes for each in (self.nodes, self.groups, self.by_contour) if each is not None)
 
     def sorted_out(self, alive: Flags, ending: Flags) -> tuple[Flags, Nodes, tuple[Nodes, Nodes] | None]:
         """A flag for each token that ends in an `alive` group, and where others go on past an `ending` one.
 
         That is given as some nodes, ascending, and perhaps also as tokens with the depths at which they do.
         """
-        shapes, trie, is_alive = self.shapes, self.shapes.trie, alive.take(self.groups)
+        contours, trie, is_alive = self.contours, self.contours.trie, alive.take(self.groups)
         is_closed = all(self.states[group].closed for group in ending.nonzero()[0].tolist())
         exits, leaving = ending.take(self.groups).nonzero()[0], None
         if self.nodes is None:
@@ -51,11 +51,11 @@ class Visits:
             reached[nodes], exits = True, self.nodes.take(exits)
         if len(exits) and not is_closed:  # where every token below is inside, what follows cannot matter
             exits = exits[trie.has_others_below(reached).take(exits)]
-        if self.by_shape is not None:
-            is_alive, is_end = alive.take(self.by_shape), ending.take(self.by_shape)
-            inside |= is_alive.take(shapes.of_token)
+        if self.by_contour is not None:
+            is_alive, is_end = alive.take(self.by_contour), ending.take(self.by_contour)
+            inside |= is_alive.take(contours.of_token)
             if is_closed:
-                exits = np.concatenate((exits, shapes.nodes_of(is_end.nonzero()[0])[0]))
+                exits = np.concatenate((exits, contours.nodes_of(is_end.nonzero()[0])[0]))
             else:
-                leaving = shapes.leaving(is_end, is_alive)
+                leaving = contours.leaving(is_end, is_alive)
         return inside, np.sort(exits[trie.has_children.take(exits)]), leaving

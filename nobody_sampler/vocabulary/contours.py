@@ -1,7 +1,7 @@
-"""The tokens by their *shapes*, in which each byte stands for its class: ` Paris` has the shape ` Aaaaa`.
+"""The tokens by their *contours*, in which each byte stands for its class: ` Paris` has the contour ` Aaaaa`.
 
-Most lexemes treat all the letters of one case alike, and then all the tokens of one shape. The trie of Llama
-3's shapes has a tenth of the nodes of its tokens'.
+Most lexemes treat all the letters of one case alike, and then all the tokens of one contour. The trie of
+Llama 3's contours has a tenth of the nodes of its tokens'.
 """
 
 from __future__ import annotations
@@ -22,8 +22,8 @@ CLASS_OF = np.array([next((a for a, z in _CLASSES if a <= byte <= z), byte) for 
 """For each byte, the first of its class."""
 
 
-class Shapes(Trie):
-    """A trie whose "tokens" are the distinct shapes of the texts of `trie`.
+class Contours(Trie):
+    """A trie whose "tokens" are the distinct contours of the texts of `trie`.
 
     Attributes:
         of_token, of_node: the node here for each token, and for each node of `trie`.
@@ -31,15 +31,15 @@ class Shapes(Trie):
 
     def __init__(self, trie: Trie, texts: Sequence[bytes]) -> None:
         table, numbers = bytes(CLASS_OF.tolist()), dict[bytes, int]()
-        shape_of = np.array([numbers.setdefault(text.translate(table), len(numbers)) for text in texts])
+        contour_of = np.array([numbers.setdefault(text.translate(table), len(numbers)) for text in texts])
         super().__init__(list(numbers))
-        self.trie, self.of_token = trie, self.node_of.take(shape_of)
+        self.trie, self.of_token = trie, self.node_of.take(contour_of)
         self.of_node = np.zeros(len(trie), np.int32)
         self.of_node[trie.node_of] = self.of_token
         for start, end, parents, _ in reversed(trie.levels):
             self.of_node[parents] = self.parents.take(self.of_node[start:end])
         self.levels = [(*level[:3], level[3].astype(np.intp)) for level in self.levels]  # to save casts
-        self._tokens, self._nodes = _Members(shape_of), _Members(self.of_node)
+        self._tokens, self._nodes = _Members(contour_of), _Members(self.of_node)
         self._node_after = np.zeros(len(self.text), np.intp)  # each spot
         spots, nodes = self.starts[1:] - 2, self.node_of
         while len(kept := nodes.nonzero()[0]):
@@ -61,13 +61,13 @@ class Shapes(Trie):
         The arguments have a flag for each node.
         """
         ends = is_end.nonzero()[0]
-        shapes = self.below(ends[~is_end.take(self.parents.take(ends))])[0]
-        shapes = np.flatnonzero(np.bincount(shapes[~is_inside.take(self.node_of.take(shapes))]))
-        firsts = self.starts.take(shapes)
-        lengths = self.starts.take(shapes + 1) - firsts - 2
+        contours = self.below(ends[~is_end.take(self.parents.take(ends))])[0]
+        contours = np.flatnonzero(np.bincount(contours[~is_inside.take(self.node_of.take(contours))]))
+        firsts = self.starts.take(contours)
+        lengths = self.starts.take(contours + 1) - firsts - 2
         passed = self._node_after.take(spans(firsts, lengths))
         at = is_end.take(passed).nonzero()[0]
-        tokens, counts = self._tokens.of(shapes.repeat(lengths).take(at))
+        tokens, counts = self._tokens.of(contours.repeat(lengths).take(at))
         return tokens, self.depths.take(passed.take(at)).repeat(counts)
 
 
