@@ -299,7 +299,7 @@ class Setup:
             raw, width = cast(Floats, logits), logits.width
         else:
             width = len(raw := logits_row(logits, index))
-            raw = raw[: len(self._texts)] if self._texts else raw
+            raw = raw[: len(self._texts)] if 0 < len(self._texts) < width else raw
         if not self._texts and (highest := max(now.highest, self._highest_named)) >= width:
             raise LogitsError(
                 f"The history or the settings name token {highest}, and there are only {width:,} logits.",
