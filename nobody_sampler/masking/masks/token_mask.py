@@ -85,7 +85,7 @@ class TokenMask:
 
     def write(self, out: Words) -> None:
         """Copy it into a contiguous row of its own size."""
-        out[:] = self._base
+        out[...] = self._base  # quicker than a slice
         if self._extra:
             set_bits(out, self._extra)
 
