@@ -48,6 +48,7 @@ class Setup:
             parsed.
         deadline: after so many tokens, the places of `may_shorten` grow no more. Only a run sets it.
         prefilled: how many of the first tokens are the user's own.
+        usual_tries: how many tokens its latest picks had to try in place of a mask. Only speed rests on it.
     """
 
     def __init__(self, environment: Environment, options: ChainOptions, stream: int) -> None:
@@ -63,6 +64,7 @@ class Setup:
         self.guard: PhraseGuard | None = None
         self.deadline: int | None = None
         self.prefilled = 0
+        self.usual_tries = 0.0
         self.stops: StopFinder | None = None
         if options.stop_strings:
             vocabulary = environment.needed_vocabulary("to find stop_strings in the text", "stop_strings")

@@ -26,6 +26,7 @@ _LARGEST_CUT = 200  # past this, the bounds cost more than they save
 _MOST_NEAR = 1000
 _MARGIN = 2.0  # the tokens this far below a floor mostly settle a top-p's cut
 _ROUNDING = 1 + 1e-9
+_UNKNOWN = -1
 
 
 class Search:
@@ -33,25 +34,35 @@ class Search:
 
     __slots__ = (
         "_ceiling",
+        "_favourite",
+        "_is_raw",
         "_ranked",
         "_ranked_logits",
         "_tried",
         "everyone",
-        "favourite",
         "ids",
         "logits",
         "mask",
     )
 
-    def __init__(self, everyone: Candidates, mask: TrialMask) -> None:
-        self.everyone, self.mask = everyone, mask
+    def __init__(self, everyone: Candidates, mask: TrialMask, is_raw: bool = False) -> None:
+        """With `is_raw` no step has changed a logit, which makes the best token and a floor cheap to find."""
+        self.everyone, self.mask, self._is_raw = everyone, mask, is_raw
         self.ids: list[int] = []
         self.logits: list[float] = []
         self._ranked: list[int] = []
         self._ranked_logits: list[float] = []
         self._tried, self._ceiling = 0, math.inf  # every token that is not ranked is below the ceiling
-        # The best of all the tokens, if it is allowed. Finding it takes no ranking.
-        self.favourite = None if everyone.is_empty() or (best := everyone.best()) not in mask else best
+        self._favourite = _UNKNOWN if is_raw else None
+
+    def favourite(self) -> int | None:
+        """The best of all the tokens, if it is allowed, and can be found without ranking."""
+        if self._favourite == _UNKNOWN:
+            everyone = self.everyone
+            self._favourite = (
+                None if everyone.is_empty() or (best := everyone.best()) not in self.mask else best
+            )
+        return self._favourite
 
     def rank_down_to(self, floor: float, most: int) -> bool:
         """Rank all the tokens that reach a floor, unless they are more than `most`: then return False."""
@@ -62,7 +73,8 @@ class Search:
         return True
 
     def _rank_more(self) -> None:
-        if self._ranked or not self.rank_down_to(self.everyone.peak() - _FIRST_DEPTH, 4 * _FIRST_RANKED):
+        is_first = self._is_raw and not self._ranked
+        if not (is_first and self.rank_down_to(self.everyone.peak() - _FIRST_DEPTH, 4 * _FIRST_RANKED)):
             count = _FIRST_RANKED + 4 * self._tried
             self._ranked, self._ranked_logits = self.everyone.top(count).ranked()
             is_all = len(self._ranked) < count
@@ -87,7 +99,7 @@ class Search:
         if (start := self._tried) == len(self._ranked):
             self._rank_more()
         tokens = self._ranked[start : bisect_right(self._ranked_logits, -floor, key=neg)]
-        allowed = [0] if tokens == [self.favourite] else self.mask.first_allowed(tokens, wanted)
+        allowed = [0] if tokens == [self._favourite] else self.mask.first_allowed(tokens, wanted)
         self._tried += allowed[-1] + 1 if len(allowed) == wanted else len(tokens)
         for at in allowed:
             self.ids.append(tokens[at])
@@ -107,8 +119,9 @@ class Tried(Candidates):
         """The first `most` of these candidates, as far as they reach the floor."""
         search, share, most = self.search, self.share, min(most, self.count or most)
         if floor > -math.inf:
-            has_margin = share is not None and search.rank_down_to(floor - _MARGIN, _LARGEST_CUT)
-            if not has_margin and not search.rank_down_to(floor, _MOST_NEAR):
+            if share is not None and not search.logits:
+                search.rank_down_to(floor - _MARGIN, _LARGEST_CUT)
+            if not search.rank_down_to(floor, _MOST_NEAR):
                 raise WholeMaskNeededError
         elif most > _LARGEST_CUT:
             raise WholeMaskNeededError
@@ -137,15 +150,15 @@ class Tried(Candidates):
         return bisect_left(sums, share * greatest) < kept <= len(sums)
 
     def is_empty(self) -> bool:
-        return self.search.favourite is None and self.peak() == -math.inf
+        return self.search.favourite() is None and self.peak() == -math.inf
 
     def best(self) -> int:
-        token = self.search.favourite
+        token = self.search.favourite()
         return self._kept(most=1).best() if token is None else token
 
     def peak(self) -> float:
         search = self.search
-        if search.favourite is not None:
+        if search.favourite() is not None:
             return search.everyone.peak()
         while not search.logits and not search.has_tried(-math.inf):
             search.go_on(1)

@@ -16,20 +16,20 @@ from nobody_sampler.masking.parsing import State
 from .masker import Position
 from .routes import Router
 
-_FREE_TRIES = 12  # the cheapest mask costs as much
+_FREE_TRIES = 18  # the cheapest mask costs as much
 _MOST_TRIES = 1000
 _TRIES_PER_STEP = 0.6
-_TRIES_PER_QUESTION = 1  # even if its answer is known
-_GLANCES_PER_TRY = 20
+_TRIES_PER_QUESTION = 3  # even if its answer is known
+_GLANCES_PER_TRY = 6  # with the ranking that comes before them
 _FEW_TOKENS = 3  # are tried sooner than a state's possible starts are worked out
 
 
-def quick_mask(router: Router, position: Position, expected: int = 0) -> TokenMask:
+def quick_mask(router: Router, position: Position, expected: float = 0) -> TokenMask:
     """A `TrialMask`, unless the state has its mask, or that is less work than the `expected` tries."""
     mask: TokenMask | None = position.state.mask
     if mask is not None:
         return mask
-    if expected and _tries_left(router, position.state, expected) < expected:
+    if expected > 1 and _tries_left(router, position.state, expected) < expected:
         return router.mask(position)
     return _Trials(router, position)
 
@@ -55,7 +55,7 @@ def _record_of(state: State) -> _Record:
     return record
 
 
-def _tries_left(router: Router, state: State, wanted: int) -> float:
+def _tries_left(router: Router, state: State, wanted: float) -> float:
     """How many more tries are worth making, or at least `wanted` if so many are."""
     record = _record_of(state)
     if record.worth == math.inf:
@@ -70,7 +70,7 @@ class _Trials(TrialMask):
     __slots__ = ("_position", "_router")
 
     def __init__(self, router: Router, position: Position) -> None:
-        self._router, self._position = router, position
+        self._router, self._position, self.wanted = router, position, 0
 
     def __contains__(self, token: int) -> bool:
         router, record = self._router, self._position.state.trials
@@ -86,8 +86,10 @@ class _Trials(TrialMask):
         router, position, state = self._router, self._position, self._position.state
         record, found = _record_of(state), []
         hopeful = self._hopeful(record, tokens)
-        record.tries += _TRIES_PER_QUESTION + len(tokens) / _GLANCES_PER_TRY
-        if (left := _tries_left(router, state, least := min(len(hopeful), most))) < least:
+        overhead, least = _TRIES_PER_QUESTION + len(tokens) / _GLANCES_PER_TRY, min(len(hopeful), most)
+        record.tries += overhead
+        self.wanted += overhead + least
+        if (left := _tries_left(router, state, least)) < least:
             raise WholeMaskNeededError
         for at in hopeful:
             if (token := tokens[at]) in record.allowed:
