@@ -18,6 +18,7 @@ from nobody_sampler.runtimes.following import Follower
 from nobody_sampler.runtimes.room import token_limit
 from nobody_sampler.runtimes.vocabularies import tokenizer_vocabulary
 from nobody_sampler.sampling.answers import Answer, answer_at
+from nobody_sampler.vocabulary.huggingface import id_list
 
 __all__ = ["GenerateKwargs", "generate_kwargs"]
 
@@ -42,7 +43,7 @@ def generate_kwargs(config: SamplerLike, tokenizer: Any) -> GenerateKwargs:
     """Arguments under which `mlx_lm.generate(model, tokenizer, prompt, **kwargs)` follows this config."""
     mx = require("mlx.core", "mlx")
     config = as_config(config)
-    ends = sorted(getattr(tokenizer, "eos_token_ids", None) or ())
+    ends = sorted(id_list(getattr(tokenizer, "eos_token_ids", None)))
     follower = Follower(config, tokenizer_vocabulary(tokenizer, ends))
 
     def force_pick(tokens: Any, logits: Any) -> Any:
