@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from operator import itemgetter
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from nobody_sampler.caches import PROCESS, Ceiling, Table
 from nobody_sampler.masking.masks import Ids
-from nobody_sampler.steps.characters import BLANK, Reading, Spelled
+from nobody_sampler.steps.characters import BLANK, Reading, characters
 from nobody_sampler.steps.patterns import PatternFinder
-from nobody_sampler.steps.phrases import BanPhrases, PhraseFinder, finders_of, is_idle, is_letter
+from nobody_sampler.steps.phrases import BanPhrases, Finder, PhraseFinder, finders_of, is_letter, other_word
 from nobody_sampler.steps.pick import Environment
 from nobody_sampler.vocabulary import Vocabulary
 from nobody_sampler.vocabulary.vocabulary import derived
@@ -25,7 +23,9 @@ Ending = tuple[int, ...]
 _SHORT_TOKENS = 400
 _MOST_ENDINGS = 512  # whose phrases a guard remembers
 
-_matching: Table[object, Ids] = Table(PROCESS, 400, 8)  # the tokens that complete a pattern after a reading
+_IN_ESCAPE = b"\\\"'/0123456789ABCDEFUabcdefnrtuvx"
+
+_completing: Table[object, Ids] = Table(PROCESS, 400, 8)  # the tokens that a finder refuses after a reading
 
 
 class Phrases(NamedTuple):
@@ -47,26 +47,20 @@ class TokenKinds:
     Attributes:
         word_breaks: added to the logits, it drops the tokens that are sure to end a word.
         short: the tokens from which a way round a phrase is put together, letters first.
+        in_character, in_escape: flag the tokens that may go on with half a character, or half an escape.
     """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         texts = vocabulary.texts
-        # An underscore may join two words, and a backslash may spell a letter.
-        breaks = {bytes([byte]) for byte in range(128) if not is_letter(chr(byte))} - {b"_", b"\\"}
-        self.word_breaks = np.where([text[:1] in breaks for text in texts], -np.inf, 0).astype(np.float32)
         lengths = np.fromiter(map(len, texts), np.intp, len(texts))
+        first = np.array([text[0] if text else 0x80 for text in texts])  # no text leaves all as it is
+        # An underscore may join two words, and a backslash may spell a letter.
+        breaks = [byte for byte in range(128) if not is_letter(chr(byte)) and byte not in b"_\\"]
+        self.word_breaks = np.where(np.isin(first, breaks), -np.inf, 0).astype(np.float32)
+        self.in_character = (first >= 0x80) & ((first < 0xC0) | (lengths < 4))
+        self.in_escape = self.in_character | np.isin(first, list(_IN_ESCAPE))
         by_length = lengths.argsort(kind="stable")[np.count_nonzero(lengths == 0) :][:_SHORT_TOKENS].tolist()
         self.short: list[int] = sorted(by_length, key=lambda t: (len(texts[t]), not texts[t].islower()))
-
-
-def _sorted_tokens(vocabulary: Vocabulary) -> tuple[list[bytes], list[int]]:
-    order = sorted(range(len(vocabulary)), key=vocabulary.texts.__getitem__)
-    return [vocabulary.texts[token] for token in order], order
-
-
-def _holders(vocabulary: Vocabulary) -> WeakKeyDictionary[PhraseFinder, dict[tuple[bool, bool], list[int]]]:
-    """For a list of phrases, the tokens that hold one all by themselves."""
-    return WeakKeyDictionary()
 
 
 class PhraseGuard:
@@ -134,65 +128,46 @@ class PhraseGuard:
 
     def completing(self, readings: Readings, is_last: bool) -> Ids:
         """Every text token that would complete a phrase after these readings, some of them twice."""
-        doubtful, sure, of_patterns = list(self._spelled), list[int](), []
-        for (finder, escapes), reading in zip(self._ways, readings, strict=False):
+        self.ceiling.enforce()
+        named = [token for token in self._spelled if self.read(readings, self.text_of(token), is_last)[1]]
+        ways = zip(self._ways, readings, strict=False)
+        texts = (self._completing(finder, reading, is_last, escapes) for (finder, escapes), reading in ways)
+        return np.concatenate([np.array(named, np.intp), *texts])
+
+    def _completing(self, finder: Finder, reading: Reading, is_last: bool, escapes: bool) -> Ids:
+        key = derived(self.vocabulary, TokenKinds), finder, reading, is_last, escapes
+        if (ids := _completing[key]) is None:
             if isinstance(finder, PatternFinder):
-                of_patterns.append(self._matching(finder, reading, is_last, escapes))
+                ids = finder.completing(reading, self.vocabulary, is_last, escapes)
             else:
-                doubtful += self._holding(finder, is_last, escapes)
-                sure += self._continuing(finder, reading, is_last, escapes)
-        sure += (token for token in doubtful if self.read(readings, self.text_of(token), is_last)[1])
-        return np.concatenate([np.array(sure, np.intp), *of_patterns])
+                ids = self._completing_phrase(finder, reading, is_last, escapes)
+            _completing.put(key, ids, len(ids))
+        return ids
 
-    def _matching(self, finder: PatternFinder, reading: Reading, is_last: bool, escapes: bool) -> Ids:
-        """The tokens that complete a match. After half an escape, each is read by itself."""
-        spelled, texts, unread = derived(self.vocabulary, Spelled), self.vocabulary.texts, reading[2]
-        key = spelled, finder.after(reading, ""), unread, is_last, escapes
-        if (known := _matching[key]) is not None:
-            return known
-        if b"\\" in unread:
-            sure, doubtful = spelled.tokens[:0], [*spelled.odd, *spelled.tokens.tolist()]
+    def _completing_phrase(self, finder: PhraseFinder, reading: Reading, is_last: bool, escapes: bool) -> Ids:
+        """The tokens that complete a phrase, from those of a simpler reading. Only `BLANK` has none."""
+        nodes, word, unread = reading
+        texts, kinds = self.vocabulary.texts, derived(self.vocabulary, TokenKinds)
+        simpler = partial(self._completing, finder, is_last=is_last, escapes=escapes)
+        sure = doubtful = np.arange(0)
+        if unread:  # most tokens leave the character or the escape unfinished
+            may_go_on = kinds.in_escape if b"\\" in unread else kinds.in_character
+            broken = characters(unread, True, escapes)[0].encode()
+            after, found = finder.read((nodes, word, b""), broken, False, False)
+            sure = np.arange(len(texts)) if found else simpler(after)
+            sure, doubtful = sure[~may_go_on[sure]], np.flatnonzero(may_go_on)
+        elif reading == BLANK and escapes:
+            doubtful = np.append(simpler(BLANK, escapes=False), np.flatnonzero([b"\\" in t for t in texts]))
+        elif reading == BLANK:
+            doubtful = np.arange(len(texts))
         else:
-            state = finder.after(reading, "\ufffd" * bool(unread))
-            sure, doubtful = spelled.tokens[finder.found_after(state, spelled, is_last)], spelled.odd
-        others = [token for token in doubtful if finder.read(reading, texts[token], is_last, escapes)[1]]
-        return _matching.put(key, ids := np.append(sure, np.array(others, np.intp)), len(ids))
-
-    def _holding(self, finder: PhraseFinder, is_last: bool, escapes: bool) -> list[int]:
-        known = derived(self.vocabulary, _holders).setdefault(finder, {})
-        if (is_last, escapes) not in known:
-            known[is_last, escapes] = [
-                token
-                for token, text in enumerate(self.vocabulary.texts)
-                if (not escapes or b"\\" in text) and finder.read(BLANK, text, is_last, escapes)[1]
-            ]
-        return known[is_last, escapes]
-
-    def _continuing(
-        self, finder: PhraseFinder, start: Reading, is_last: bool, escapes: bool
-    ) -> Iterator[int]:
-        """Walk down the sorted tokens for as long as the text before them still makes a difference."""
-        texts, tokens = derived(self.vocabulary, _sorted_tokens)
-        stack = [(0, len(texts), 0, start, BLANK)]
-        while stack:
-            low, high, depth, reading, alone = stack.pop()
-            if reading == alone or is_idle(reading):
-                continue
-            while low < high and len(texts[low]) == depth:
-                if is_last and finder.read(reading, b"", True, escapes)[1]:
-                    yield tokens[low]
-                low += 1
-            while low < high:
-                prefix = texts[low][: depth + 1]
-                end = bisect_right(texts, prefix, low, high, key=itemgetter(slice(depth + 1)))
-                after, found = finder.read(reading, prefix[-1:], False, escapes)
-                if found:
-                    yield from tokens[low:end]
-                else:
-                    stack.append(
-                        (low, end, depth + 1, after, finder.read(alone, prefix[-1:], False, escapes)[0])
-                    )
-                low = end
+            sure = finder.continuing(reading, self.vocabulary, is_last, escapes)
+            if reading == (bare := ((), other_word(word), b"")):
+                doubtful = simpler(BLANK)
+            else:
+                sure = np.append(sure, simpler(bare))
+        tried = [t for t in doubtful.tolist() if finder.read(reading, texts[t], is_last, escapes)[1]]
+        return np.append(sure, np.array(tried, np.intp))
 
     def stoppers(self, stop_strings: tuple[str, ...]) -> list[int]:
         """The tokens that may complete a stop string."""

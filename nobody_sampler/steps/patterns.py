@@ -7,10 +7,12 @@ character, however long ago the match began. The pattern is found once every res
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nobody_sampler.caches import PROCESS, Table
 from nobody_sampler.constraints.regex.assertions import found_in
 from nobody_sampler.constraints.regex.meanings import IGNORECASE, WIDE
 from nobody_sampler.constraints.regex.syntax import parse
@@ -20,6 +22,7 @@ from nobody_sampler.limits import DEFAULT_LIMITS
 from nobody_sampler.masking.languages import (
     ANYTHING,
     EVERY_CHAR,
+    CharSet,
     Language,
     charsets,
     complement,
@@ -32,8 +35,12 @@ from nobody_sampler.masking.languages import (
     partition,
     union,
 )
+from nobody_sampler.masking.masks import Ids
 from nobody_sampler.steps.characters import BLANK, INVISIBLE, Reading, Spelled, characters
+from nobody_sampler.vocabulary import Vocabulary, derived
 from nobody_sampler.work import Work
+
+_moves: Table[tuple[Language, str], Language] = Table(PROCESS, 160)
 
 
 def checked_pattern(source: str, case_sensitive: bool = True) -> Pattern:
@@ -88,41 +95,72 @@ class PatternFinder:
         others = intersect([start, complement(concat([space, ANYTHING]))])
         return (union([concat([space, start]), others]),), "", b""
 
-    def after(self, reading: Reading, text: str) -> Language:
-        """The state after more characters."""
-        return self._run(self._after, reading[0][0] if reading[0] else self._start, text)
-
-    def _after(self, state: Language, text: str) -> Language:
-        for char in text:
-            state = derivative(state, ord(char))
-        return state
-
-    def found_after(self, state: Language, spelled: Spelled, is_last: bool) -> NDArray[np.bool_]:
-        """For each of many texts, whether it completes a match. They all take each step together."""
-        return self._run(self._found_after, state, spelled, is_last)
-
-    def _found_after(self, state: Language, spelled: Spelled, is_last: bool) -> NDArray[np.bool_]:
-        blocks = [block for block, _ in partition([EVERY_CHAR, *charsets([self._start, literal(" ")])])]
-        inside = [np.searchsorted(block.bounds, spelled.alphabet, "right") % 2 for block in blocks]
-        block_of, examples = np.argmax(inside, axis=0), [block.example() for block in blocks]
-        numbers, at = {state: 0}, np.zeros(len(spelled.tokens), np.intp)
-        for column in spelled.columns:
-            moves, states = at[: len(column)] * len(blocks) + block_of[column], list(numbers)
-            targets = np.bincount(moves)
-            for move in targets.nonzero()[0].tolist():
-                after = derivative(states[move // len(blocks)], examples[move % len(blocks)])
-                targets[move] = numbers.setdefault(after, len(numbers))
-            at[: len(column)] = targets[moves]
-        return np.array([_is_found(each, is_last) for each in numbers])[at]
-
     def read(self, reading: Reading, data: bytes, is_last: bool, escapes: bool) -> tuple[Reading, list[str]]:
+        return self._run(self._read, reading, data, is_last, escapes)
+
+    def _read(self, reading: Reading, data: bytes, is_last: bool, escapes: bool) -> tuple[Reading, list[str]]:
         text, unread = characters(reading[2] + data, is_last, escapes)
-        state = self.after(reading, text)
-        if state.nullable and self._run(_is_found, state, is_last):
+        state = reading[0][0] if reading[0] else self._start
+        for char in text:
+            state = _moves[state, char] or _moves.put((state, char), derivative(state, ord(char)))
+        if state.nullable and _is_found(state, is_last):
             return BLANK, [self._source]
-        if unread and unread[0] > 0x7F and state.least < 2 and self._run(_is_doomed, state, unread):
+        if unread and unread[0] > 0x7F and state.least < 2 and _is_doomed(state, unread):
             return BLANK, [self._source]
         return (() if state is self._start else (state,), "", unread), []
+
+    def _least(self, reading: Reading) -> int:
+        """No text with fewer characters than this completes a match."""
+        states, _, unread = reading
+        return max((states[0] if states else self._start).least - len(unread), 1)
+
+    def completing(self, reading: Reading, vocabulary: Vocabulary, is_last: bool, escapes: bool) -> Ids:
+        """The tokens that complete a match after this reading."""
+        spelled, texts, least = derived(vocabulary, Spelled), vocabulary.texts, self._least(reading)
+        odd = [
+            t
+            for t in spelled.odd
+            if len(texts[t]) >= least and self.read(reading, texts[t], is_last, escapes)[1]
+        ]
+        found = self._run(self._found_after, reading, spelled, is_last, escapes)
+        return np.append(spelled.tokens[found], np.array(odd, np.intp))
+
+    def _found_after(self, start: Reading, spelled: Spelled, is_last: bool, escapes: bool) -> Ids:
+        """The indexes of the spelled tokens that complete a match.
+
+        They all take each step together, and one drops out once it has too few characters left.
+        """
+        kinds, examples = self._kinds_of(spelled.alphabet, is_in_escape=b"\\" in start[2])
+        longer = np.array([*map(len, spelled.columns), 0])  # how many tokens go on past each offset
+        numbers: dict[Reading | None, int] = {None: 0, start: 1}  # None: a match has been found
+        at, live = np.ones(len(spelled.tokens), np.intp), np.arange(len(spelled.tokens))
+        targets = least = live[:0]  # by move, which is a reading with a kind; and by reading
+        for offset, column in enumerate(spelled.columns):
+            if len(least) < len(readings := list(numbers)):
+                least = np.array([self._least(each) if each else len(longer) for each in readings])
+                targets = np.append(targets, np.full(len(least) * len(examples) - len(targets), -1))
+            live = live[live < longer.take(offset + least - 1, mode="clip")[at[live]]]
+            moves = at[live] * len(examples) + kinds[column[live]]
+            for move in np.bincount(moves[targets[moves] < 0]).nonzero()[0].tolist():
+                number, kind = divmod(move, len(examples))
+                after, found = self._read(readings[number] or BLANK, examples[kind], False, escapes)
+                targets[move] = numbers.setdefault(None if found else after, len(numbers))
+            at[live] = targets[moves]
+        verdicts = [each is None or (is_last and self.would_end_on_phrase(each, escapes)) for each in numbers]
+        return np.flatnonzero(np.array(verdicts)[at])
+
+    def _kinds_of(self, alphabet: NDArray[np.uint32], is_in_escape: bool) -> tuple[Ids, list[bytes]]:
+        """Number the characters alike if they are read alike, and give the last that has each number."""
+        kinds = np.argmax([np.searchsorted(block.bounds, alphabet, "right") % 2 for block in self._blocks], 0)
+        if is_in_escape:
+            kinds = np.where(alphabet < 128, alphabet, 128 + kinds)
+        examples = np.zeros(kinds.max(initial=0) + 1, np.intp)
+        np.maximum.at(examples, kinds, alphabet)
+        return kinds, [chr(code).encode() for code in examples.tolist()]
+
+    @cached_property
+    def _blocks(self) -> list[CharSet]:
+        return [block for block, _ in partition([EVERY_CHAR, *charsets([self._start, literal(" ")])])]
 
     def would_end_on_phrase(self, reading: Reading, escapes: bool) -> bool:
         states, _, unread = reading

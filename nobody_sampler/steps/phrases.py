@@ -9,10 +9,13 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
 from functools import cache
+from operator import itemgetter
 from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator, model_validator
 
 from nobody_sampler.caches import PROCESS, Table
@@ -20,11 +23,13 @@ from nobody_sampler.checks import Flag, ListOf, Text
 from nobody_sampler.constraints import compiling
 from nobody_sampler.errors import ConfigError, SamplerError
 from nobody_sampler.limits import DEFAULT_LIMITS, Limits
+from nobody_sampler.masking.masks import Ids
 from nobody_sampler.steps.base import ProcessorPriority, Runner, ShiftStep
 from nobody_sampler.steps.candidates import Candidates
 from nobody_sampler.steps.characters import INVISIBLE, Reading, characters
 from nobody_sampler.steps.patterns import PatternFinder, checked_pattern
 from nobody_sampler.steps.pick import Environment, Pick
+from nobody_sampler.vocabulary import Vocabulary, derived
 
 # Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words, so each character is a unit.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f"
@@ -60,6 +65,27 @@ class _Folding(dict[int, str]):
     def __missing__(self, code: int) -> str:
         char = " " if chr(code).isspace() else chr(code)
         return self.setdefault(code, char if self._case_sensitive else char.casefold())
+
+
+class _SortedTokens:
+    """A vocabulary's tokens, sorted by their folded characters, so that those with a prefix are a range."""
+
+    def __init__(self, vocabulary: Vocabulary, case_sensitive: bool, is_last: bool, escapes: bool) -> None:
+        folding = _Folding(case_sensitive)
+        texts = [characters(text, is_last, escapes)[0].translate(folding) for text in vocabulary.texts]
+        texts = [re.sub(" +", " ", text) if "  " in text else text for text in texts]  # more change nothing
+        order = sorted(range(len(texts)), key=texts.__getitem__)
+        self.texts, self.ids = [texts[token] for token in order], np.array(order, np.intp)
+
+    def has(self, prefix: str) -> bool:
+        return (at := bisect_left(self.texts, prefix)) < len(self.texts) and self.texts[at].startswith(prefix)
+
+    def end_of(self, prefix: str) -> int:
+        return bisect_right(self.texts, prefix, key=itemgetter(slice(len(prefix))))
+
+
+def _sorted_tokens(vocabulary: Vocabulary) -> dict[tuple[bool, bool, bool], _SortedTokens]:
+    return {}
 
 
 class PhraseFinder:
@@ -131,7 +157,7 @@ class PhraseFinder:
         if word and word not in self._units:
             bare = word.rstrip("_")
             if not self._sorted_units[bisect_left(self._sorted_units, bare)].startswith(bare):
-                nodes, word = (), _OTHER_WORDS[ord(bare[-1]) in _MARKED] + word[len(bare) :]
+                nodes, word = (), other_word(word)
         return (nodes, word, unread), found
 
     def _stems_of(self, word: str, nodes: tuple[int, ...]) -> list[str]:
@@ -159,6 +185,44 @@ class PhraseFinder:
             if self._edges[node].get(word) in self._phrase_at:
                 return True
         return False
+
+    def continuing(self, reading: Reading, vocabulary: Vocabulary, is_last: bool, escapes: bool) -> Ids:
+        """The tokens that complete a phrase which has begun before them. The reading has no unread bytes."""
+        known, way = derived(vocabulary, _sorted_tokens), (self._case_sensitive, is_last, escapes)
+        tokens = known.get(way) or known.setdefault(way, _SortedTokens(vocabulary, *way))
+        found, prefixes = [tokens.ids[:0]], list(set(self._rests(reading, tokens)))
+        for prefix in prefixes:
+            after, phrases = self.read(reading, prefix.encode(), False, False)
+            low, high = bisect_left(tokens.texts, prefix), tokens.end_of(prefix)
+            if phrases:
+                found.append(tokens.ids[low:high])
+            elif self.would_end_on_phrase(after, False):  # the next character says if the word is over
+                at = bisect_right(tokens.texts, prefix)
+                found.append(tokens.ids[low : at if is_last else low])
+                while at < high:
+                    at = tokens.end_of(longer := tokens.texts[at][: len(prefix) + 1])
+                    prefixes += [] if is_letter(longer[-1]) else [longer]
+        return np.concatenate(found)
+
+    def _rests(self, reading: Reading, tokens: _SortedTokens) -> Iterator[str]:
+        """What is missing of each phrase under way, where some token starts with that."""
+        nodes, word, _ = reading
+        stack = [(node, "") for node in nodes]  # each with the text that leads to it, from the word's start
+        stack += [(0, word[:at]) for at in range(len(word)) if not at or not word[at:].strip("_")]
+        while stack:
+            node, before = stack.pop()
+            for unit, after in self._edges[node].items():
+                text = before + unit
+                if tokens.has(text[len(word) :]) if text.startswith(word) else word.startswith(text):
+                    stack.append((after, text))
+                    if after in self._phrase_at or after in self._stem_at:
+                        yield text[len(word) :]
+
+
+def other_word(word: str) -> str:
+    """A word that is in no phrase, and that any text after it ends at the same place as this one."""
+    bare = word.rstrip("_")
+    return word and _OTHER_WORDS[ord(bare[-1]) in _MARKED] + word[len(bare) :]
 
 
 def is_idle(reading: Reading) -> bool:
