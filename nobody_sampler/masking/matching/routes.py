@@ -11,6 +11,7 @@ sets show. Otherwise a token stays in the mask only if a route is found from it,
 from __future__ import annotations
 
 import heapq
+from collections import Counter
 from collections.abc import Hashable
 from functools import cached_property
 from itertools import count
@@ -43,13 +44,15 @@ from nobody_sampler.work import Work
 from .destinations import destinations
 from .masker import Engine, Masker, Position
 from .rooms import Rooms
-from .tails import BLOCK, Route, Speller
+from .tails import BLOCK, LONGEST_TRIED, Route, Speller
 
 # How far a search goes, in tokens tried. A new state counts for more, since its completion is worked out.
 _ROUTE_TRIES = 200_000
 _SHORTCUT_TRIES = 4_000
 _TRIES_PER_STATE = 40
 _FEW_TOKENS = 200  # are tried sooner than they are grouped
+_PER_LOOKALIKE = 4  # bytes that are added to a state's estimate for each one like it that came before
+_MOST_DETOURS = 6
 _MOST_STOP_SETS = 8  # routers kept for one fragment
 
 
@@ -67,6 +70,7 @@ class Router:
         self.speller = Speller(self.masker)
         self._dead_ends: Table[State, bool] = Table(self.masker.cache, 60)
         self._examples: Table[State, NDArray[np.bool_]] = Table(self.masker.cache, 200, 1)
+        self._detours: tuple[tuple[int, bytes], ...] = ()  # how far before the gap each starts, and its text
         self._stops = frozenset(self.masker.stop_ids)
         with Work(limits, "max_compile_steps", "compile"):
             self.has_gaps = not self._spells_all_it_needs(fragment)
@@ -98,11 +102,7 @@ class Router:
         vocabulary, engine = self.masker.vocabulary, self.masker.engine
         if any(reference.closing_token(vocabulary) in self._stops for reference in fragment.references):
             return False
-        single_bytes = engine.single_bytes
-        if never_text := self.masker.never_text:
-            single_bytes = single_bytes - {
-                text[0] for t in never_text if len(text := vocabulary.texts[t]) == 1
-            }
+        single_bytes = set(self.speller.single_bytes)
         if len(single_bytes) == 256:
             return True
         needed = "".join(chr(block.example()) for block, _ in partition(list(fragment.charsets()))).encode()
@@ -138,7 +138,7 @@ class Router:
 
         def is_live(state: State | None, token: int) -> bool:
             if state is not None and state not in live:
-                live[state] = self.route(Position(state, token, position)) is not None
+                live[state] = self._is_live(Position(state, token, position))
             return live[state]
 
         numbers, states = destinations(masker, position)
@@ -159,8 +159,32 @@ class Router:
         """The state after a token of the vocabulary, or None if it is not allowed."""
         state = self.masker.step(position, token)
         if self.has_gaps and state is not None and state is not self.masker.finished:
-            return state if self.route(Position(state, token, position)) is not None else None
+            return state if self._is_live(Position(state, token, position)) else None
         return state
+
+    def _is_live(self, position: Position) -> bool:
+        """True if the vocabulary can finish the text.
+
+        Thousands of states may need the same way round a gap, such as `,"":""}` for `}`. So the last ways
+        that a search found are tried first.
+        """
+        masker, state = self.masker, position.state
+        if state.can_end or state.route or masker.run(self.speller.can_finish, state):
+            return True
+        if state in self._dead_ends:
+            return False
+        text = self.completion(position).text(masker.vocabulary)
+        gap = len(text) - len(text.lstrip(self.speller.single_bytes))
+        for back, detour in self._detours:
+            whole = text[: max(gap - back, 0)] + detour
+            end = masker.run(masker.parser.feed, state, whole, masker.recent(position))[0]
+            if end is not None and end.can_end and self.speller.can_spell(whole):
+                return True
+        if (route := self.route(position)) is not None:
+            whole = b"".join(masker.vocabulary.tokens[token] for token in route)
+            shared = next((at for at in range(gap) if text[at : at + 1] != whole[at : at + 1]), gap)
+            self._detours = ((gap - shared, whole[shared:]), *self._detours[: _MOST_DETOURS - 1])
+        return route is not None
 
     def completion(self, position: Position) -> Completion:
         masker, state = self.masker, position.state
@@ -206,9 +230,11 @@ class Router:
         """Try up to `tries` tokens, best first, for any route, or for the best with fewer than `beat`."""
         order = count()
         starts = self._along_completion(start) if beat is None else [(start, ())]
-        queue = [(0, next(order), here, path) for here, path in reversed(starts)]
+        queue = sorted(
+            (cost_bound(here.state) + len(path), next(order), here, path) for here, path in starts[::-1]
+        )
         depths: dict[Hashable, int] = {}
-        best = None
+        alike, best = Counter[Hashable](), None
         while queue and tries > 0:
             *_, position, route = heapq.heappop(queue)
             if beat is not None and len(route) + 1 >= beat:
@@ -240,7 +266,10 @@ class Router:
                     return whole
                 if whole and beat is not None and whole.length < beat:
                     best, beat = whole, whole.length
-                estimate = whole.length if whole else cost_bound(state) + (len(path) if beat is None else 0)
+                estimate = whole.length if whole else cost_bound(state)
+                if beat is None:  # of a thousand states that differ only in a key, one is likely to do
+                    alike[look := (estimate, frozenset(next_bytes(state)))] += 1
+                    estimate += len(path) + _PER_LOOKALIKE * (alike[look] - 1)
                 heapq.heappush(queue, (estimate, next(order), following, path))
                 if tries <= 0:
                     break
@@ -251,7 +280,8 @@ class Router:
 
         If a stop id bars the `}` of `","age":0}`, the way round is most likely just before that.
         """
-        masker, text, offset = self.masker, self.completion(start).text(self.masker.vocabulary)[:BLOCK], 0
+        masker, offset = self.masker, 0
+        text = self.completion(start).text(masker.vocabulary)[:LONGEST_TRIED]
         found: list[tuple[Position, tuple[int, ...]]] = [(start, ())]
         while ways := [
             w for w in masker.engine.splitter.trie.prefixes(text, offset) if w[0] not in self._stops

@@ -10,12 +10,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nobody_sampler.caches import Table
+from nobody_sampler.masking.automata import OneOf
 from nobody_sampler.masking.parsing import (
     BOTTOM,
     Frame,
     Node,
     Place,
     Recent,
+    State,
     Thread,
     complete,
     needs_text,
@@ -27,6 +29,8 @@ from .masker import Masker
 
 BLOCK = 128  # a long text is spelled in blocks of this many bytes, counted from its end
 _STEPS_PER_FRAME = 50
+_LEAD = 3  # bytes, as the `"` of `"}`
+LONGEST_TRIED = 2**14  # bytes of an ending that may not be the shortest
 
 
 class Route:
@@ -71,6 +75,8 @@ class Speller:
         self._stops, self._never_text = frozenset(masker.stop_ids), frozenset(masker.never_text)
         self._blocks: Table[bytes, list[int] | None] = Table(masker.cache, 20 * BLOCK)
         self._tails: Table[Place, Tail] = Table(masker.cache, 300 + BLOCK, 100)
+        barred = (masker.vocabulary.texts[token] for token in self._never_text)
+        self.single_bytes = bytes(masker.engine.single_bytes - {text[0] for text in barred if len(text) == 1})
 
     def spell(self, text: bytes) -> list[int] | None:
         """`text` in as few tokens as possible, if it can be spelled."""
@@ -88,6 +94,29 @@ class Speller:
         return self._spelled(self._before(whole.parts, _EMPTY)) or self._unblocked(
             whole.parts
         ), whole.used_text
+
+    def can_finish(self, state: State) -> bool:
+        """True if some ending is sure to have a route, which is far less work than to find a short one."""
+        for lexeme, node, frame in sorted(state.threads, key=lambda thread: not isinstance(thread[0], OneOf)):
+            if isinstance(lexeme, OneOf) and lexeme.labels:  # any word will do
+                first, node = lexeme.words[0][lexeme.depth :], node.labelled(lexeme.labels[lexeme.words[0]])
+            elif lexeme.reads_tokens or lexeme.cost() > BLOCK:
+                continue
+            else:
+                first = lexeme.shortest()
+            if frame.cost() + node.cost() > LONGEST_TRIED:
+                continue
+            if (tail := self._tail((node, frame))) is not _UNKNOWN and self.can_spell(first + tail.head):
+                return True
+        return False
+
+    def can_spell(self, text: bytes) -> bool:
+        """True if the text is sure to have tokens. The doubt begins just before a byte that has none."""
+        doubtful = text[-len(rest) - _LEAD :] if (rest := text.lstrip(self.single_bytes)) else b""
+        return self._spelled_block(doubtful) is not None
+
+    def _spelled_block(self, block: bytes) -> list[int] | None:
+        return self._blocks.get(block) or self._blocks.put(block, self.spell(block))
 
     def _tail(self, place: Place) -> Tail:
         pending: list[tuple[Place, list[bytearray | int] | None]] = []
@@ -130,8 +159,7 @@ class Speller:
             text, route, end = bytes(part) + tail.head, tail.route, len(part) + len(tail.head)
             while end > BLOCK:
                 block, end = text[end - BLOCK : end], end - BLOCK
-                tokens = self._blocks.get(block) or self._blocks.put(block, self.spell(block))
-                if tokens is None:
+                if (tokens := self._spelled_block(block)) is None:
                     return _UNKNOWN
                 route = Route(tokens, route)
             tail = Tail(text[:end], route)
