@@ -8,10 +8,11 @@ cut can change.
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections import deque
 from collections.abc import Collection
-from itertools import compress, takewhile
+from itertools import compress, count, takewhile
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -36,10 +37,10 @@ Ids = NDArray[np.integer[Any]]
 
 def shared_length(first: list[int], second: list[int]) -> int:
     """The length of the longest common prefix."""
-    shortest = min(len(first), len(second))
-    if first[:shortest] == second[:shortest]:
-        return shortest
-    return next(index for index in range(shortest) if first[index] != second[index])
+    short, long = (first, second) if len(first) <= len(second) else (second, first)
+    if short == long[: len(short)]:
+        return len(short)
+    return next(compress(count(), map(operator.ne, first, second)))
 
 
 def check_end_token(vocabulary: Vocabulary) -> None:

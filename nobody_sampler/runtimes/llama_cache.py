@@ -42,18 +42,28 @@ class LlamaCache:
             llama_cpp.llama_model_is_recurrent(llm.model) or llama_cpp.llama_model_is_hybrid(llm.model)
         )
         self.lock = _LOCKS.setdefault(llm, threading.RLock())
+        self._last = list[int](), np.zeros(0, np.intc)  # the tokens that were last asked for, in both forms
 
     def logits(self, tokens: list[int], count: int) -> NDArray[np.float32]:
         """A row of logits after each of the last `count` tokens."""
         llm, first = self._llm, len(tokens) - count
         with self.lock:
-            self._cut_back(min(shared_length(llm.input_ids[: llm.n_tokens].tolist(), tokens), first))
+            self._cut_back(min(self._cached_length(tokens), first))
             if count == 1:
                 llm.eval(tokens[llm.n_tokens :])
                 return self._last_rows(1)
             llm.eval(tokens[llm.n_tokens : first])
             starts = range(first, len(tokens), llm.n_batch)
             return np.concatenate([self._each_row(tokens[start : start + llm.n_batch]) for start in starts])
+
+    def _cached_length(self, tokens: list[int]) -> int:
+        """How many of these tokens the cache starts with. Only those that are new are made an array."""
+        last, ids = self._last
+        known = shared_length(last, tokens)
+        ids = np.append(ids[:known], np.array(tokens[known:], np.intc))
+        self._last = tokens.copy(), ids
+        size = min(self._llm.n_tokens, len(ids))
+        return int(np.append(self._llm.input_ids[:size] != ids[:size], True).argmax())
 
     def _cut_back(self, length: int) -> None:
         """Keep the first `length` tokens, or none if the cache cannot go back to them."""

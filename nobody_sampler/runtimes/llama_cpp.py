@@ -2,15 +2,16 @@
 
 Its logits hook cannot keep our promises. An exception there is swallowed, and generation goes on
 unconstrained. A `Llama` also has one sampler and one cache, which a second stream takes from the first. So
-for each step of a call we stand in for two of the model's methods. `generate` becomes our own loop, and
-`create_completion` gives our text. The prompt, the chat format and the result's shape remain
-llama-cpp-python's.
+for each step of a call we stand in for three of the model's methods. `generate` becomes our own loop,
+`create_completion` gives our text, and `detokenize` is spared making theirs. The prompt, the chat format and
+the result's shape remain llama-cpp-python's.
 """
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,18 @@ def _chat_template(source: str) -> ChatTemplate:
     )
 
 
+def _detokenize(
+    theirs: Callable[..., bytes],
+    thread: int,
+    tokens: list[int],
+    prev_tokens: Any = None,
+    special: bool = False,
+) -> bytes:
+    """Blanks in place of a completion's own text, which it spells anew after each token and we never use."""
+    is_unused = prev_tokens is not None and threading.get_ident() == thread
+    return b" " * len(tokens) if is_unused else theirs(tokens, prev_tokens, special)
+
+
 class _Completion:
     """One call. With `messages`, its text is read as the turn that follows them."""
 
@@ -115,8 +128,9 @@ class _Completion:
 
     def _standing_in(self, step: Callable[[], Any]) -> Any:
         attributes = vars(self._llm)
-        ours = {"generate": self._generate, "create_completion": self._create_completion}
+        ours: dict[str, Any] = {"generate": self._generate, "create_completion": self._create_completion}
         with self._cache.lock:
+            ours["detokenize"] = partial(_detokenize, self._llm.detokenize, threading.get_ident())
             theirs = {name: attributes[name] for name in ours if name in attributes}
             try:
                 attributes.update(ours)

@@ -1,6 +1,7 @@
 """The completion wrappers and Chat on the real llama.cpp, with a tiny model that the tests write."""
 
 import json
+import random
 import re
 from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
@@ -10,6 +11,7 @@ import pytest
 
 from nobody_sampler import Chat, ContextFullError, SamplerConfig, Vocabulary, build_sampler
 from nobody_sampler.errors import BudgetWarning, ConfigError
+from nobody_sampler.runtimes.llama_cache import LlamaCache
 from nobody_sampler.runtimes.llama_cpp import create_chat_completion, create_completion
 from tests.chat.helpers import Script, record_evaluations
 from tests.runtimes.models import PERSON, every_gguf_logit, load_gguf, plain_loop
@@ -173,6 +175,43 @@ def test_open_streams_and_other_users_of_one_llama_do_not_disturb_each_other(llm
     ] == alone
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(lambda call: [chunk["choices"] for chunk in call()], calls)) == alone
+
+
+def test_any_sequence_may_follow_any_other_and_only_its_new_tokens_are_run(path, llm, monkeypatch):
+    rng, cache, oracle = random.Random(0), LlamaCache(llm), uncached_logits(path)
+    tokens, run, evaluate = [1], [], llm.eval
+    monkeypatch.setattr(llm, "eval", lambda new: run.extend(new) or evaluate(new))
+    for _ in range(60):
+        if rng.random() < 0.3:  # the model's owner uses it in between
+            llm.reset()
+            llm.eval([*tokens[: rng.randrange(len(tokens))], 9])
+        tokens[rng.randint(1, len(tokens)) :] = rng.choices([7, 8, 9], k=rng.randrange(6))
+        held = llm.input_ids[: llm.n_tokens].tolist()
+        kept = max(size for size in range(len(tokens)) if tokens[:size] == held[:size])
+        run.clear()
+        assert cache.logits(tokens, 1)[0] == pytest.approx(oracle(tokens), abs=0.05)
+        assert run == tokens[kept:]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_text_is_not_spelled_again_after_each_token(llm, stream, monkeypatch):
+    spelled, detokenize, seen = [], llm.tokenizer_.detokenize, set()
+
+    class Reader:
+        name, priority = "reader", 2
+
+        def process(self, context):
+            seen.add(llm.detokenize([3 + ord("a")]))
+
+    monkeypatch.setattr(
+        llm.tokenizer_,
+        "detokenize",
+        lambda tokens, **options: spelled.extend(tokens) or detokenize(tokens, **options),
+    )
+    config = build_sampler().constrain_with_regex("[0-9]{50}").processors(Reader()).dist()
+    assert re.fullmatch("[0-9]{50}", completion(config, llm, stream=stream)[0])
+    assert seen == {b"a"}
+    assert len(spelled) < 100
 
 
 def test_a_handler_that_does_not_generate_is_refused(path):

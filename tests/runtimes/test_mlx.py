@@ -8,7 +8,7 @@ import pytest
 
 from nobody_sampler import build_sampler
 from nobody_sampler.runtimes.mlx import generate_kwargs
-from tests.runtimes.models import PERSON, plain_loop, tiny_llama_folder
+from tests.runtimes.models import PERSON, plain_loop, tiny_llama_folder, tokenizer
 
 pytestmark = pytest.mark.runtimes
 
@@ -52,6 +52,13 @@ def test_our_chain_alone_picks_and_the_arguments_can_be_reused(loaded, smollm2_v
         hot = mlx_lm.sample_utils.make_sampler(temp=5.0)
         assert mlx_lm.generate(*loaded, PROMPT, **kwargs, sampler=hot).strip() == wanted[0].strip()
         assert tuple(kwargs.answer()) == wanted
+
+
+def test_a_bare_hugging_face_tokenizer_will_do(loaded, smollm2_vocabulary):
+    import mlx_lm
+
+    text = mlx_lm.generate(loaded[0], tokenizer(), PROMPT, **generate_kwargs(PLAIN, tokenizer()))
+    assert text.strip() == expected(PLAIN, loaded, smollm2_vocabulary)[0].strip()
 
 
 @pytest.mark.parametrize("config", [MIROSTAT, SCHEMA])
