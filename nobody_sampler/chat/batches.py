@@ -1,6 +1,6 @@
 """Finish many replies with one pass of the model for them all.
 
-Each reply goes on by itself until it needs a row of logits that its last pass did not give. The next pass
+Each reply goes on by itself until it needs a row of logits that its latest passes did not give. The next pass
 then serves all that wait, and a finished reply gives its place to a new one. A reply never sees another, so
 it is what it would be alone, but for rounding.
 
@@ -50,7 +50,7 @@ class _Row:
         self.reply, self.latest = reply, Latest()
 
     def request(self, passes: Passes, sharing: int) -> Request | None:
-        """Go on as far as the latest pass allows. Gives what the next must run, or `None` at the end."""
+        """Go on as far as the latest passes allow. Gives what the next must run, or `None` at the end."""
         try:
             while self.reply.finish_reason is None:
                 tokens, guesses = self.reply._request()
@@ -97,7 +97,7 @@ def _together(replies: Iterator[Reply], pool: Pool, passes: Passes, size: int) -
                 waiting |= {row: request} if (request := row.request(passes, sharing)) else {}
         if waiting:
             for (row, (tokens, _)), logits in zip(waiting.items(), pool(list(waiting.values())), strict=True):
-                row.latest = Latest(tokens, list(logits))
+                row.latest.add(tokens, list(logits))
         elif not rows and failure is not None:
             break
     if not isinstance(failure, StopIteration):

@@ -3,32 +3,35 @@
 A pass over the last token and some guesses gives a row of logits after each. A row is used only if the tokens
 before it have really been picked, so guesses change how many passes a reply takes and not what it says.
 
-    guesses with chances of 0.9, 0.8 and 0.3     1 + 0.9 + 0.72 + 0.22 tokens are expected
-    passes that cost 1.2, 1.3 and 1.7 single ones    1.9 / 1.2, 2.62 / 1.3, 2.84 / 1.7: run two
+A pass runs the number of guesses that is expected to get past all of them soonest. Say that one token takes
+60 ms, a larger pass 95 ms and 4 more for each token, and an unsure guess comes before nine sure ones:
 
-Both figures are learnt as the chat goes: the costs by the clock, and the chances in `sampling.drafting`.
+    run all ten, and the nine again if the first was wrong     139 + (1 - its chance) * 135
+    run none, and then the nine                                60 + 135, which is less below a chance of 0.6
+
+Both are learnt as the chat goes: the costs by the clock, and the chances in `sampling.drafting`.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from statistics import median
 from time import perf_counter
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nobody_sampler.chat.model import LanguageModel
+from nobody_sampler.runtimes.following import shared_length
 from nobody_sampler.sampling.drafting import Guess
 
-_MOST_GUESSES = 16
-_CPU_SHARE, _FREE_SHARE = 0.25, 0.01  # what a guess adds to a pass: until it is timed, and with drafts=True
-_LEAST_GAIN = 1.1  # the estimates are rough
+_MOST_GUESSES = 32
+_CPU_SHARE = 0.25  # what a guess adds to a pass of one token, until that is timed
 _LEAST_CHANCE = 0.05
 _SHORTEST_PASS = 0.004  # seconds; below that, guessing takes too large a share of the time
+_KEPT_PASSES = 3
 
 
 class Passes:
@@ -43,6 +46,7 @@ class Passes:
         self._drafts = False if drafts is None and not model.is_precise else drafts
         self._timings = Timings()
         self._latest = Latest()
+        self._cached: list[int] = []
 
     def forget(self) -> None:
         """Begin a reply. The model may have been changed since the last."""
@@ -52,40 +56,55 @@ class Passes:
         """The logits after `tokens`. The guesses at what follows them are read only if a pass is needed."""
         if (row := self._latest.row_after(tokens)) is not None:
             return row
-        started, draft = perf_counter(), self._draft(tokens, guesses)
+        uncached = max(len(tokens) - shared_length(self._cached, tokens), 1)
+        started, draft = perf_counter(), self._draft(tokens, uncached, guesses)
         started = started if draft else perf_counter()  # a single pass is timed as it is with no guessing
-        rows = self.model.logits(tokens + draft, 1 + len(draft))
-        if self._latest.tokens[: len(tokens) - 1] == tokens[:-1]:  # so no prompt was run
-            self._timings.note(len(draft), perf_counter() - started)
-        self._latest = Latest(tokens + draft, list(rows))
-        return self._latest.rows[0]
+        self._cached = tokens + draft
+        rows: list[NDArray[np.float32]] = list(self.model.logits(self._cached, 1 + len(draft)))
+        self._timings.note(uncached + len(draft), perf_counter() - started)
+        self._latest.add(self._cached, rows)
+        return rows[0]
 
-    def _draft(self, tokens: list[int], guesses: Iterator[Guess]) -> list[int]:
-        """The first guesses, as many as give the most tokens for the time."""
+    def _draft(self, tokens: list[int], uncached: int, guesses: Iterator[Guess]) -> list[int]:
+        """The first guesses, as many as pay in a pass that has to run `uncached` tokens anyway."""
         if self._drafts is False or (self._drafts is None and self._timings.single() < _SHORTEST_PASS):
             return []
         room = self.model.draft_room(len(tokens), self.context_size - len(tokens))
         made = list(likely(guesses, room, _LEAST_CHANCE))
-        expected, best, best_gain = 1.0, 0, 1.0 if self._drafts else _LEAST_GAIN
-        for count, (_, chance) in enumerate(made, 1):
-            expected += chance
-            cost = 1 + _FREE_SHARE * count if self._drafts else self._timings.cost(count)
-            if expected / cost > best_gain:
-                best, best_gain = count, expected / cost
-        return [token for token, _ in made[:best]]
+        if made and not self._drafts:
+            made = made[: _quickest(made, uncached, self._timings.by_size(uncached + len(made)))]
+        return [token for token, _ in made]
 
 
-class Latest(NamedTuple):
-    """The sequence of a reply's latest pass, and the rows of logits after its last tokens."""
+def _quickest(guesses: list[Guess], uncached: int, seconds: NDArray[np.float64]) -> int:
+    """How many of these `likely` guesses to run now, given the seconds of a pass by its size."""
+    reached = np.array([1.0, *(chance for _, chance in guesses)])
+    left = np.zeros(len(reached) + 1)  # the seconds to the end, for a pass that starts at each token
+    for start in reversed(range(len(reached))):
+        # Each right guess moves the start of the next pass on by one.
+        later = np.cumsum(reached[start:] / reached[start] * np.diff(left[start + 1 :], prepend=0))
+        totals = seconds[1 if start else uncached :][: len(later)] + later
+        left[start] = totals.min()
+    return int(totals.argmin())
 
-    tokens: Sequence[int] = ()
-    rows: Sequence[NDArray[np.float32]] = ()
+
+class Latest:
+    """The rows of a reply's latest passes. After a look aside, the draft from before it is often right."""
+
+    def __init__(self) -> None:
+        self._passes = deque[tuple[list[int], Sequence[NDArray[np.float32]]]](maxlen=_KEPT_PASSES)
+
+    def add(self, tokens: list[int], rows: Sequence[NDArray[np.float32]]) -> None:
+        """Keep the logits after the last few of these tokens."""
+        self._passes.appendleft((tokens, rows))
 
     def row_after(self, tokens: list[int]) -> NDArray[np.float32] | None:
-        """The logits after `tokens`, if this pass gave them."""
-        beyond = len(self.tokens) - len(tokens)
-        is_known = 0 <= beyond < len(self.rows) and self.tokens[: len(tokens)] == tokens
-        return self.rows[-beyond - 1] if is_known else None
+        """The logits after `tokens`, if one of these passes gave them."""
+        for sequence, rows in self._passes:
+            beyond = len(sequence) - len(tokens)
+            if 0 <= beyond < len(rows) and sequence[: len(tokens)] == tokens:
+                return rows[-beyond - 1]
+        return None
 
 
 def likely(guesses: Iterator[Guess], room: int, least: float) -> Iterator[Guess]:
@@ -102,20 +121,24 @@ class Timings:
 
     def __init__(self) -> None:
         self._singles = deque[float](maxlen=5)  # seconds
-        self._costs = defaultdict[int, deque[float]](lambda: deque(maxlen=5))  # by the number of guesses
-        self._shares = deque([_CPU_SHARE], maxlen=9)
+        self._larger = deque[tuple[int, float]](maxlen=32)  # tokens and seconds
 
-    def note(self, guesses: int, seconds: float) -> None:
-        if not guesses:
+    def note(self, size: int, seconds: float) -> None:
+        if size == 1:
             self._singles.append(seconds)
-        elif single := self.single():
-            self._costs[guesses].append(seconds / single)
-            self._shares.append((seconds / single - 1) / guesses)
+        elif self._singles:  # the very first pass may have to load the weights
+            self._larger.append((size, seconds))
 
     def single(self) -> float:
-        """The seconds of a pass with no guess; 0 until one has been timed."""
+        """The seconds of a pass of one token; 0 until one has been timed."""
         return median(self._singles or [0.0])
 
-    def cost(self, guesses: int) -> float:
-        """A pass with so many guesses, in single ones. Kernels change with the size, so each is timed."""
-        return max(median([1 + guesses * median(self._shares), *self._costs[guesses]]), 1.0)
+    def by_size(self, largest: int) -> NDArray[np.float64]:
+        """The seconds for 0 to `largest` tokens: a line, but for one token, which has a quicker kernel."""
+        single = self.single()
+        sizes, times = np.array([(1, single), *self._larger]).T
+        wider, longer = sizes - sizes[:, None], times - times[:, None]
+        slope = max(np.median([_CPU_SHARE * single, *longer[wider > 0] / wider[wider > 0]]), 0)
+        line = np.median(times - slope * sizes) + slope * np.arange(largest + 1)
+        line[1] = single
+        return np.asarray(np.maximum(line, single))

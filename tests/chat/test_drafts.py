@@ -127,6 +127,31 @@ def test_by_default_guesses_are_run_only_while_they_pay(model, right, least, mos
     assert least <= round(model.now / (1000 * model.seconds(1)), 6) <= most
 
 
+@pytest.mark.parametrize(("chance", "size"), [(0.3, 1), (0.9, 11)])
+def test_an_unsure_guess_is_not_run_for_the_sake_of_sure_ones_behind_it(chance, size, monkeypatch):
+    sizes = []
+    model = TimedModel(lambda count: sizes.append(count) or (0.06 if count == 1 else 0.095 + 0.004 * count))
+    monkeypatch.setattr(passes, "perf_counter", lambda: model.now)
+    source, tokens = passes.Passes(model, None, 4096), [0]
+    for sure in range(12):
+        source.next_logits(tokens := [*tokens, 1], iter([Guess(0, 1.0)] * sure))
+    source.next_logits([*tokens, 1], iter([Guess(0, chance), *[Guess(0, 1.0)] * 9]))
+    assert sizes[-1] == size
+
+
+def test_the_rows_of_a_draft_outlast_a_look_aside():
+    model, prompt = tiny("llama"), PROMPT[:9]
+    source, plain = passes.Passes(TransformersCache(model), True, 4096), TransformersCache(model)
+    wanted = [plain.logits(prompt + reply, 1)[0] for reply in ([1, 2, 3], [1, 2, 3, 4])]
+    source.next_logits(prompt, iter([]))
+    seen = record_inputs(model)
+    source.next_logits([*prompt, 1], iter([Guess(2, 1.0), Guess(3, 1.0)]))
+    source.next_logits([*prompt, 1, 7], iter([]))
+    found = [source.next_logits(prompt + reply, iter([])) for reply in ([1, 2, 3], [1, 2, 3, 4])]
+    assert seen == [[1, 2, 3], [7], [2, 3, 4]]
+    np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
 def test_half_precision_is_not_precise():
     assert chat_with(tiny_llama())._model.is_precise
     assert not chat_with(tiny_llama().bfloat16())._model.is_precise
