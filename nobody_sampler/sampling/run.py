@@ -88,10 +88,13 @@ class Run:
         if tokens == (history := setup.history.seek(self.now)).generated:
             yield from setup.guesses(self.now)
         elif setup.vocabulary is not None:  # a look aside, which has no mask and mostly copies the prompt
-            self._drafter = self._drafter or Drafter(setup.vocabulary, None, setup.end_ids)
-            yield from self._drafter.guesses(
-                history.tokens[: len(history.tokens) - self.now.count] + tokens, None
-            )
+            prompt = history.tokens[: len(history.tokens) - self.now.count]
+            self._drafter = self._drafter or Drafter(setup.vocabulary, setup.constraint, setup.end_ids)
+            self._drafter.begin(prompt)
+            for guess in self._drafter.guesses(prompt + tokens, None):
+                if b'"' in setup.vocabulary.tokens[guess.token]:  # the look ends with its value
+                    return
+                yield guess
 
     def advance(self, logits: Any) -> None:
         """Go on with the logits after `tokens`."""
@@ -101,6 +104,8 @@ class Run:
             self._errand = step, step.send(row)
         except StopIteration as done:
             self.now = done.value
+            if self._drafter:  # a look aside has no later pass at which to learn of its last guesses
+                self._drafter.learn([*tokens, int(row.argmax())])
         if self.finished:
             self.setup.remember(self.now)
             self._logits = self._drafter = None  # a row may be a view of a whole batch's

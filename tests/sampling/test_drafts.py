@@ -1,5 +1,6 @@
 """`chain.draft`: guesses that the constraint allows, and on which no pick depends."""
 
+import copy
 import gc
 import json
 import weakref
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from nobody_sampler import ConfigError, Regex, Vocabulary, build_sampler
-from tests.runtimes.models import PERSON
+from tests.runtimes.models import PERSON, tokenizer
 
 WORDS = [b"a", b"b", b"c", b"d", b" ", b"ab", b" ab", b"cd", b"<end>"]
 A, B, C, D, SPACE, AB, SPACE_AB, CD, END = range(9)
@@ -39,12 +40,13 @@ def test_the_longest_match_decides_unless_the_constraint_forbids_it(vocabulary):
 
 def test_a_source_that_is_often_wrong_gives_way_to_one_that_is_right(vocabulary):
     builder, guessed = build_sampler().constrain_with_regex("[a-d]+"), []
-    for copied in (B, C) * 4:  # each reply copies its prompt, and so differs from the one before
-        chain = started(builder, vocabulary, [D, A, copied, END, SPACE])
-        for token in (D, A, copied, END):
-            guessed += [chain.draft(1) == [copied]] if token == copied else chain.draft(1)[:0]
+    for _ in range(8):  # each reply is like the one before, and not like its prompt
+        chain = started(builder, vocabulary, [D, A, B, END, SPACE])
+        for token in (D, A, C, END):
+            draft = chain.draft(1)
+            guessed += draft if token == C else []
             chain.accept(token)
-    assert not guessed[1] and all(guessed[-3:])
+    assert guessed[1] == B and guessed[-3:] == [C, C, C]
 
 
 def test_a_hint_that_only_looks_good_loses_its_chance(vocabulary):
@@ -58,6 +60,33 @@ def test_a_hint_that_only_looks_good_loses_its_chance(vocabulary):
 
 def test_forced_bytes_are_guessed_with_no_prompt(vocabulary):
     assert started(build_sampler().constrain_with_regex("abcd"), vocabulary).draft(8) == [AB, CD]
+
+
+def written(builder, vocabulary, prompt, reply):
+    """A chain that has written this after the prompt, and has been asked for a guess at each token."""
+    encode = tokenizer().encode
+    chain = started(builder, vocabulary, encode(prompt))
+    for token in encode(reply):
+        chain.draft(1)
+        chain.accept(token)
+    return chain
+
+
+def test_a_forced_word_is_cut_as_the_tokenizer_cuts_it(smollm2_vocabulary):
+    for word in ("stadium", "attendees", "goals", "Größe"):
+        chain = started(build_sampler().constrain_with_regex(word), smollm2_vocabulary)
+        assert chain.draft(8) == tokenizer().encode(word)
+
+
+@pytest.mark.parametrize("layout", ['{{"name": "{}", "age": {}}}', '{{\n  "name": "{}",\n  "age": {}\n}}'])
+def test_a_record_is_guessed_from_the_new_words_and_the_earlier_layout(layout):
+    vocabulary = Vocabulary.from_tokenizer(copy.copy(tokenizer()))
+    builder, prompt = build_sampler().constrain_with_json_schema(PERSON), "Extract this: {} is {}.\n"
+    for person in (("Tomas Vega", 52), ("Ken Sato", 41), ("Ruth Adler", 67)):
+        chain = written(builder, vocabulary, prompt.format(*person), layout.format(*person))
+        chain.accept(vocabulary.eos_ids[0])
+    draft = written(builder, vocabulary, prompt.format("Mara Olsen", 34), "").draft(32)
+    assert draft == tokenizer().encode(layout.format("Mara Olsen", 34))
 
 
 def test_an_earlier_reply_counts_under_its_own_constraint_only(vocabulary):
