@@ -13,6 +13,7 @@ of its 4 beams. The row "own sampler" is the runtime with its own top-k, top-p a
 import argparse
 import gc
 import http.client
+import importlib
 import json
 import logging
 import os
@@ -31,7 +32,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import torch
-from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
+from transformers import AutoTokenizer
 
 import nobody_sampler as ns
 from benchmarks.corpus import add_data_option
@@ -218,6 +219,8 @@ def by_matcher(tokenizer, script, folder):
 
 
 def tiny_model(tokenizer):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
     shape = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
     ends = {"eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.pad_token_id}
     return LlamaForCausalLM(
@@ -398,6 +401,7 @@ def by_vllm(tokenizer, script, folder):
 
 @contextmanager
 def by_sglang(tokenizer, script, folder):
+    importlib.import_module("tests.engines.sglang_serve")  # lets SGLang be imported without CUDA
     from sglang.srt.constrained.base_grammar_backend import GrammarStats
 
     from nobody_sampler.runtimes.sglang.backend import RequestGrammar
@@ -496,7 +500,7 @@ def commands(data, folder):
         "check, Go": [data / "grammars/syncode/go.lark"],
         "check, a text of 100 kB": ["--json-schema", "{}", "--text", json.dumps(MANUAL[:10_000])],
         "convert": [data / "foreign_presets/sillytavern_default.json"],
-        "convert, 10,000 phrases": ["bans.yaml", "--to", "koboldcpp"],
+        "convert, 10,000 phrases": ["bans.yaml", "--to", "openai"],
         "generate, 1 token": ["Hello", *model, "--max-tokens", "1"],
         "generate, 2,000 tokens": ["Hello", *model, "--max-tokens", "2000"],
         "generate, traced": ["Hello", *model, "--max-tokens", "2000", "--trace"],

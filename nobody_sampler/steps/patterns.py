@@ -133,7 +133,8 @@ class PatternFinder:
         kinds, examples = self._kinds_of(spelled.alphabet, is_in_escape=b"\\" in start[2])
         longer = np.array([*map(len, spelled.columns), 0])  # how many tokens go on past each offset
         numbers: dict[Reading | None, int] = {None: 0, start: 1}  # None: a match has been found
-        at, live = np.ones(len(spelled.tokens), np.intp), np.arange(len(spelled.tokens))
+        live = np.arange(longer.take(self._least(start) - 1, mode="clip"))
+        at = np.ones_like(live)
         targets = least = live[:0]  # by move, which is a reading with a kind; and by reading
         for offset, column in enumerate(spelled.columns):
             if len(least) < len(readings := list(numbers)):
