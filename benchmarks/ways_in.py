@@ -139,7 +139,7 @@ def features(data, tokenizer):
         "stop_loops": (lambda b: b.stop_loops(), prose(100), 20),
         "stop_loops, schema": (
             lambda b: held(ns.JsonSchema, True)(b).stop_loops(),
-            json.dumps({"text": MANUAL[:1000]}),
+            json.dumps({"text": WORDS[:500]}),
             20,
         ),
     }
@@ -488,7 +488,7 @@ def commands(data, folder):
     inputs["bans.yaml"] = (
         ns.build_sampler().ban_phrases({prose(3, at) for at in range(10_000)}).dist().to_yaml()
     )
-    inputs["texts.txt"] = "\n".join(prose(30, at) for at in range(200))
+    inputs["texts.txt"] = "\n".join(prose(30, at) for at in range(20))
     for name, content in inputs.items():
         (folder / name).write_text(content, encoding="utf-8")
     lines = {
@@ -506,7 +506,7 @@ def commands(data, folder):
         "generate, traced": ["Hello", *model, "--max-tokens", "2000", "--trace"],
         "explain": ["Hello", *model],
         "explain, 10,000 phrases": ["Hello", *model, "--preset", "bans.yaml"],
-        "extract, 200 texts": ["texts.txt", *model, "--json-schema", "small.json", "--max-tokens", "30"],
+        "extract, 20 texts": ["texts.txt", *model, "--json-schema", "small.json", "--max-tokens", "30"],
     }
     print("\n| Command | Seconds | Exit status |\n|---|--:|--:|")
     for name, arguments in lines.items():
