@@ -3,11 +3,11 @@
 A guess is the token with the best odds among a few hints, one from each source:
 
     text, prompt, earlier    what followed the text's ending in the text, in the prompt, and in earlier
-                             replies under the same constraint
+                             replies and looks aside under the same constraint
     word                     what follows the text's last word in the prompt
     outline                  what followed the same punctuation in those replies, whatever their words
     new                      a word that the last prompt lacked, and that the text has not used yet
-    forced                   the bytes that the constraint forces
+    forced                   the bytes that the constraint forces, cut into tokens as they were earlier
 
     an earlier reply    {"name": "Tomas Vega", "age": 52}
     the prompt          ... Mara Olsen is 34 ...
@@ -38,13 +38,13 @@ from nobody_sampler.vocabulary import Vocabulary, derived
 # The weights before any learning, fitted to SmolLM2's extractions. A hint has one of the seven `_ROLES`.
 _TRAITS = ("digit", "rest", "start", "name", "next", "end", "mark", "size", "dissent")
 _WEIGHTS = {
-    "text": (-3.5, -3.4, -5.2, -3.2, -3.4, -2.9, -0.1, 4.6, -1.2),
-    "prompt": (0.2, -1.2, -3.9, 1.0, -2.8, -3.0, -1.7, 2.8, -2.4),
-    "earlier": (-3.5, -4.0, -4.3, -3.0, -1.3, -2.7, -2.0, 3.1, -2.7),
-    "word": (3.3, -0.1, 0.2, 1.2, -1.9, -1.6, 0.2, -0.2, -1.0),
-    "outline": (-3.2, -1.5, -4.0, -1.5, -2.1, -1.3, 1.6, 1.4, -3.5),
-    "new": (1.6, 2.5, -0.3, 0.9, 0.9, 0.9, 0.9, 3.9, -1.0),
-    "forced": (2.3, 3.7, 3.0, 2.3, 2.3, 4.8, -0.2, 0.9, 0.0),
+    "text": (-3.5, -3.3, -5.2, -3.1, -3.3, -3.0, -0.1, 4.6, -1.0),
+    "prompt": (0.4, -1.1, -3.3, 1.0, -2.9, -3.1, -1.7, 2.9, -3.1),
+    "earlier": (-3.2, -3.7, -3.7, -2.7, -0.9, -1.9, -1.3, 2.7, -2.6),
+    "word": (4.4, 1.0, 0.8, 1.3, -1.4, -0.7, 0.8, -0.7, -0.9),
+    "outline": (-3.5, -1.7, -4.1, -2.2, -2.2, -1.2, 1.4, 1.4, -2.4),
+    "new": (1.3, 2.5, -0.2, 0.9, 0.9, 0.9, 0.9, 3.9, -1.2),
+    "forced": (2.1, 3.6, 3.1, 2.1, 2.1, 4.2, -0.3, 1.5, 0.0),
 }
 _LEARNING_RATE = 0.25
 _WORD, _LAST_WORD = re.compile(rb"[\w\x80-\xff]+"), re.compile(rb"(?<![\w\x80-\xff])[\w\x80-\xff]+\Z")
@@ -61,6 +61,7 @@ _CHARACTER = re.compile(rb"(?s).[\x80-\xbf]*")
 _SIZES = (48, 24, 12, 8, 5, 3, 2, 1)  # of the endings that are looked for, in bytes
 _LONGEST_TOKEN = 24  # bytes
 _RECENT = 64  # tokens
+_LEAD = 4  # tokens that are kept in front of a look aside
 _PLACES = 8  # the latest matches of an ending, which vote
 _KEPT_CONSTRAINTS, _KEPT_TOKENS = 32, 4096  # for each vocabulary, and for each of those constraints
 _KEPT_BYTES = 4096  # of a prompt's end, whose words the next prompt is compared with
@@ -158,12 +159,12 @@ class _Memory:
         for source, row in _WEIGHTS.items():
             self._weights.update({(source, trait): each for trait, each in zip(_TRAITS, row, strict=True)})
 
-    def add(self, vocabulary: Vocabulary, key: int, tokens: list[int], words: list[bytes]) -> None:
+    def add(self, vocabulary: Vocabulary, key: int, tokens: list[int], words: frozenset[bytes]) -> None:
         """An entry is replaced and never changed, since other threads may be reading it."""
         earlier = self.earlier.pop(key, None)
         tokens = [*(earlier.replies.tokens if earlier else ()), *tokens][-_KEPT_TOKENS:]
         outline = _Passage(vocabulary, tokens, _outlined)
-        self.earlier[key] = _Earlier(_Passage(vocabulary, tokens), outline, frozenset(words))
+        self.earlier[key] = _Earlier(_Passage(vocabulary, tokens), outline, words)
         for oldest in list(self.earlier)[:-_KEPT_CONSTRAINTS]:
             self.earlier.pop(oldest, None)
 
@@ -207,10 +208,17 @@ class Drafter:
 
     def remember(self, tokens: list[int]) -> None:
         """Keep a finished reply, behind the token that came before it, for later ones to guess from."""
-        self.learn(tokens[1:])
-        self._memory.add(self._vocabulary, self._key, tokens, self._words)
+        self._learn(tokens[1:])
+        self._memory.add(self._vocabulary, self._key, tokens, frozenset(self._words))
 
-    def learn(self, text: list[int]) -> None:
+    def remember_aside(self, text: list[int], start: int) -> None:
+        """Keep a look aside, which is the text from `start` on, behind the few tokens that led to it."""
+        self._learn(text)
+        earlier = self._memory.earlier.get(self._key)
+        words = earlier.words if earlier else frozenset()
+        self._memory.add(self._vocabulary, self._key, text[max(start - _LEAD, 0) :], words)
+
+    def _learn(self, text: list[int]) -> None:
         """Check the latest guesses, up to the first wrong one, against the tokens after the prompt."""
         hinted, self._hinted, start = self._hinted, [], len(self._text.tokens)
         if text[:start] == self._text.tokens:
@@ -224,7 +232,7 @@ class Drafter:
         if not self._prompt.tokens or history[: len(self._prompt.tokens)] != self._prompt.tokens:
             self._hinted = []
             self.begin(history)
-        self.learn(text := history[len(self._prompt.tokens) :])
+        self._learn(text := history[len(self._prompt.tokens) :])
         self._text.become(text)
         hinted, recent = self._hinted, history[-_RECENT:]
         start = max(len(recent) - len(text) - 1, 0)  # an earlier reply is kept from the token before it too
@@ -256,11 +264,13 @@ class Drafter:
         word = found[0] if (found := _LAST_WORD.search(b"".join(pieces)[-_LONGEST_TOKEN:])) else b""
         yield self._text.hint("text", endings, fits)
         yield self._prompt.hint("prompt", endings, fits)
-        yield self._prompt.hint("word", [b" " + word] if word else [], fits)
+        yield self._prompt.hint("word", [b" " + word, b" " + word.lower()] if word else [], fits)
+        earlier = self._memory.earlier.get(self._key)
+        yield (before := earlier.replies.hint("earlier", endings, fits) if earlier else None)
         if matcher is not None and (forced := matcher.forced_bytes()):
-            yield self._forced(forced, recent, matcher)
-        if earlier := self._memory.earlier.get(self._key):
-            yield earlier.replies.hint("earlier", endings, fits)
+            token = before.token if before else self._forced(forced, recent, matcher)
+            yield None if token is None else _Hint("forced", token, min(len(forced), _LONGEST_TOKEN))
+        if earlier:
             yield (
                 like := earlier.outline.hint("outline", _endings(_outlined(vocabulary, recent[start:])), fits)
             )
@@ -274,14 +284,13 @@ class Drafter:
                 if token is not None and fits(token):
                     yield _Hint("new", token, len(word), 1 - 1 / len(words))
 
-    def _forced(self, forced: bytes, recent: list[int], matcher: Matcher) -> _Hint | None:
+    def _forced(self, forced: bytes, recent: list[int], matcher: Matcher) -> int | None:
         """A model writes long tokens: a recent one that holds all the forced bytes, or one that goes on."""
         pieces = zip(recent, _spelled(self._vocabulary, recent), strict=True)
         holding = [token for token, piece in pieces if piece.startswith(forced) and piece != forced]
         onward = _first_token(self._vocabulary, matcher.completion()[: len(forced) + 1])
         choices = (*reversed(holding), onward, _first_token(self._vocabulary, forced))
-        fitting = (token for token in choices if token is not None and matcher.fits(token))
-        return next((_Hint("forced", token, min(len(forced), _LONGEST_TOKEN)) for token in fitting), None)
+        return next((token for token in choices if token is not None and matcher.fits(token)), None)
 
 
 def _endings(pieces: list[bytes]) -> list[bytes]:

@@ -91,8 +91,9 @@ class Run:
             prompt = history.tokens[: len(history.tokens) - self.now.count]
             self._drafter = self._drafter or Drafter(setup.vocabulary, setup.constraint, setup.end_ids)
             self._drafter.begin(prompt)
+            is_list = b"[" in setup.vocabulary.decode(tokens[self.now.count :])
             for guess in self._drafter.guesses(prompt + tokens, None):
-                if b'"' in setup.vocabulary.tokens[guess.token]:  # the look ends with its value
+                if not is_list and b'"' in setup.vocabulary.tokens[guess.token]:  # the look ends there
                     return
                 yield guess
 
@@ -103,9 +104,9 @@ class Run:
         try:
             self._errand = step, step.send(row)
         except StopIteration as done:
+            if self._drafter and len(tokens) > self.now.count:
+                self._drafter.remember_aside([*tokens, int(row.argmax())], self.now.count)
             self.now = done.value
-            if self._drafter:  # a look aside has no later pass at which to learn of its last guesses
-                self._drafter.learn([*tokens, int(row.argmax())])
         if self.finished:
             self.setup.remember(self.now)
             self._logits = self._drafter = None  # a row may be a view of a whole batch's

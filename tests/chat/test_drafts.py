@@ -9,7 +9,7 @@ from nobody_sampler.chat.transformers_cache import TransformersCache
 from nobody_sampler.sampling.drafting import Guess
 from tests.chat.helpers import chat_with, record_evaluations, record_inputs, templated, user
 from tests.chat.test_caches import KINDS, PROMPT, tiny
-from tests.runtimes.models import PERSON, load_gguf, smollm2, smollm2_gguf, tiny_llama
+from tests.runtimes.models import PERSON, load_gguf, smollm2, smollm2_gguf, tiny_llama, tokenizer
 from tests.vocabulary.gguf_files import write_random_model
 
 EXTRACTION = build_sampler().constrain_with_json_schema(PERSON).max_tokens(40).may_shorten().greedy()
@@ -150,6 +150,25 @@ def test_the_rows_of_a_draft_outlast_a_look_aside():
     found = [source.next_logits(prompt + reply, iter([])) for reply in ([1, 2, 3], [1, 2, 3, 4])]
     assert seen == [[1, 2, 3], [7], [2, 3, 4]]
     np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+def test_a_look_aside_is_guessed_from_an_earlier_one():
+    model, wanted = tiny_llama(), tokenizer().encode('{"kind": ["dog", "cat", "bird"]}')
+    schema = {"type": "object", "properties": {"kind": {"enum": ["dog", "cat"]}}, "required": ["kind"]}
+    config = build_sampler().constrain_with_json_schema(schema).max_tokens(20).may_shorten().greedy()
+    start, found = len(templated([user("Hi")])), []
+
+    def follow_script(_, args, options, output):
+        for row, position in enumerate(options["position_ids"][0, -output.logits.shape[1] :].tolist()):
+            output.logits[0, row, wanted[min(position + 1 - start, len(wanted) - 1)]] += 1000
+
+    model.register_forward_hook(follow_script, with_kwargs=True)
+    seen = record_inputs(model)
+    for drafts in (False, True, True):
+        seen.clear()
+        found += [each[:3] for each in replies(chat_with(model, config, drafts=drafts), ["Hi"])]
+    assert found[0] == found[1] == found[2]
+    assert any(tokenizer().decode(tokens).startswith(' ["dog", "cat') for tokens in seen)
 
 
 def test_half_precision_is_not_precise():
