@@ -488,6 +488,7 @@ def commands(data, folder):
     inputs["bans.yaml"] = (
         ns.build_sampler().ban_phrases({prose(3, at) for at in range(10_000)}).dist().to_yaml()
     )
+    inputs["bans.json"] = json.dumps({"banned_tokens": [prose(3, at) for at in range(10_000)]})
     inputs["texts.txt"] = "\n".join(prose(30, at) for at in range(20))
     for name, content in inputs.items():
         (folder / name).write_text(content, encoding="utf-8")
@@ -500,7 +501,7 @@ def commands(data, folder):
         "check, Go": [data / "grammars/syncode/go.lark"],
         "check, a text of 100 kB": ["--json-schema", "{}", "--text", json.dumps(MANUAL[:10_000])],
         "convert": [data / "foreign_presets/sillytavern_default.json"],
-        "convert, 10,000 phrases": ["bans.yaml", "--to", "openai"],
+        "convert, 10,000 phrases": ["bans.json", "--from", "koboldcpp"],
         "generate, 1 token": ["Hello", *model, "--max-tokens", "1"],
         "generate, 2,000 tokens": ["Hello", *model, "--max-tokens", "2000"],
         "generate, traced": ["Hello", *model, "--max-tokens", "2000", "--trace"],
