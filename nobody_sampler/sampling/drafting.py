@@ -47,6 +47,7 @@ _WEIGHTS = {
     "forced": (2.1, 3.6, 3.1, 2.1, 2.1, 4.2, -0.3, 1.5, 0.0),
 }
 _LEARNING_RATE = 0.25
+_SUREST = 50  # in log odds, so that no run of replies can make them overflow
 _WORD, _LAST_WORD = re.compile(rb"[\w\x80-\xff]+"), re.compile(rb"(?<![\w\x80-\xff])[\w\x80-\xff]+\Z")
 _ROLES = re.compile(  # what a token does, by the byte before it and its own first bytes
     rb"""(?sx) (?P<digit> . \d )
@@ -187,7 +188,7 @@ class _Memory:
     def _shares(self, hints: list[tuple[int, _Traits]]) -> list[float]:
         """Each hint's probability. What they leave of 1 is that all are wrong."""
         sums = (sum(self._weights[trait] * amount for trait, amount in traits.items()) for _, traits in hints)
-        odds = [math.exp(each) for each in sums]
+        odds = [math.exp(max(-_SUREST, min(each, _SUREST))) for each in sums]
         return [each / (1 + sum(odds)) for each in odds]
 
 

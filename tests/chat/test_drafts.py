@@ -1,5 +1,7 @@
 """Drafts in a chat: the tokens of a chat without them, in fewer passes."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -163,10 +165,11 @@ def test_a_look_aside_is_guessed_from_an_earlier_one():
             output.logits[0, row, wanted[min(position + 1 - start, len(wanted) - 1)]] += 1000
 
     model.register_forward_hook(follow_script, with_kwargs=True)
-    seen = record_inputs(model)
+    seen, own = record_inputs(model), copy.copy(tokenizer())  # on which no other test has taught the drafter
     for drafts in (False, True, True):
         seen.clear()
-        found += [each[:3] for each in replies(chat_with(model, config, drafts=drafts), ["Hi"])]
+        chat = Chat.from_transformers(model, own, config, drafts=drafts)
+        found += [each[:3] for each in replies(chat, ["Hi"])]
     assert found[0] == found[1] == found[2]
     assert any(tokenizer().decode(tokens).startswith(' ["dog", "cat') for tokens in seen)
 
