@@ -76,8 +76,9 @@ class History:
         self.moments.append(moment)
         if moment.prompt:
             for slot, tracker in self.trackers:
-                for token in moment.prompt if tracker.reads_prompt and slot.since <= len(self.tokens) else ():
-                    tracker.push(token)
+                if tracker.reads_prompt and slot.since <= len(self.tokens):
+                    for token in moment.prompt[0 if tracker.history else -tracker.looks_back :]:
+                        tracker.push(token)
             self.tokens += moment.prompt
         elif moment.before is not None:
             for slot, tracker in self.trackers:

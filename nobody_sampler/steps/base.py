@@ -41,6 +41,7 @@ class Tracker(ABC):
     """A runner that keeps a summary of the history up to date, so that a pick need not read it all."""
 
     reads_prompt = True  # if not, the chain gives it only the generated tokens
+    looks_back = 0  # if above 0, no token before the last so many matters, and the chain may leave those out
 
     def __init__(self) -> None:
         self.history = array("q")

@@ -89,7 +89,7 @@ class _TokenCounts(Tracker):
     def __init__(self, step: Penalties) -> None:
         super().__init__()
         self._step = step
-        self._window = step.penalty_last_n
+        self.looks_back = max(step.penalty_last_n, 0)
         self.reads_prompt = step.include_prompt
         self.raises = step.penalty_repeat < 1 or step.penalty_freq < 0 or step.penalty_present < 0
         self._tokens = array("q")  # those in the window, ascending
@@ -111,12 +111,12 @@ class _TokenCounts(Tracker):
     def push(self, token: int) -> None:
         self.history.append(token)
         self._enter(token)
-        if 0 < self._window < len(self.history):
-            self._leave(self.history[-self._window - 1])
+        if 0 < self.looks_back < len(self.history):
+            self._leave(self.history[-self.looks_back - 1])
 
     def pop(self) -> None:
-        if 0 < self._window < len(self.history):
-            self._enter(self.history[-self._window - 1])
+        if 0 < self.looks_back < len(self.history):
+            self._enter(self.history[-self.looks_back - 1])
         self._leave(self.history.pop())
 
     def _enter(self, token: int) -> None:
