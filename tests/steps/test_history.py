@@ -74,3 +74,22 @@ def test_the_history_can_grow_while_an_interrupts_traceback_is_kept(step, monkey
     for token in range(500):
         chain.accept(token)
     assert kept.tb is not None and chain.apply(np.zeros(600))[599] == 0
+
+
+@pytest.mark.parametrize("window", [1, 3, 8, -1])
+def test_penalties_count_just_their_window_of_any_prompts_and_rollbacks(window):
+    rng = random.Random(window)
+    chain = build_sampler().penalties(penalty_last_n=window, penalty_freq=1.0).greedy().compile()
+    for _ in range(20):
+        chain.reset(prompt := rng.choices(range(6), k=rng.randint(0, 20)))
+        history, starts = list(prompt), []
+        for _ in range(15):
+            if starts and rng.random() < 0.3:
+                chain.rollback(count := rng.randint(1, len(starts)))
+                del history[starts[-count] :], starts[-count:]
+            else:
+                chain.accept(token := rng.randrange(6), generated=(generated := rng.random() < 0.8))
+                starts += [len(history)] * generated
+                history.append(token)
+            counts = np.bincount(np.array(history[-window if window > 0 else 0 :], int), minlength=6)
+            assert chain.apply(np.zeros(6, np.float32)).tolist() == (-counts).tolist()
