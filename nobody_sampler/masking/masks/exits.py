@@ -22,7 +22,7 @@ from .token_sets import TokenSet, words_of
 
 _FEWEST_WIDE = 1000  # tokens below a frontier, for it to stay in the trie
 _MANY_RESTS = 1000  # fewer are always laid out together, so that all their users share the streams
-_FEW_WANTED = 1 / 3  # of more, up to this share gets lanes of its own
+_FEW_WANTED = 1 / 8  # of more, up to this share gets lanes of its own
 
 Frontier = bytes
 """Some nodes of the trie. It stands for the tokens below them, with the bytes above already read.
