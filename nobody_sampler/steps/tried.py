@@ -88,11 +88,9 @@ class Search:
     def untried(self, count: int) -> list[float]:
         """Bounds on the logits of the next `count` tokens, or of all that are left."""
         known = self._ranked_logits[self._tried : self._tried + count]
-        return (
-            known + [min([self._ceiling, *self._ranked_logits[-1:]])] * (count - len(known))
-            if self._ceiling > -math.inf
-            else known
-        )
+        if self._ceiling == -math.inf:
+            return known
+        return known + [min([self._ceiling, *self._ranked_logits[-1:]])] * (count - len(known))
 
     def go_on(self, wanted: int, floor: float = -math.inf) -> None:
         """Try the next ranked tokens down to a floor, until so many more are allowed."""
@@ -118,12 +116,10 @@ class Tried(Candidates):
     def _kept(self, floor: float = -math.inf, most: int = 2**62) -> Shortlist:
         """The first `most` of these candidates, as far as they reach the floor."""
         search, share, most = self.search, self.share, min(most, self.count or most)
-        if floor > -math.inf:
-            if share is not None and not search.logits:
-                search.rank_down_to(floor - _MARGIN, _LARGEST_CUT)
-            if not search.rank_down_to(floor, _MOST_NEAR):
-                raise WholeMaskNeededError
-        elif most > _LARGEST_CUT:
+        if floor > -math.inf and share is not None and not search.logits:
+            search.rank_down_to(floor - _MARGIN, _LARGEST_CUT)
+        is_ranked = floor > -math.inf and search.rank_down_to(floor, _MOST_NEAR)
+        if not is_ranked and most > _LARGEST_CUT:
             raise WholeMaskNeededError
         while True:
             found = search.logits
