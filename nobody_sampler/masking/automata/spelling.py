@@ -24,7 +24,7 @@ from nobody_sampler.masking.languages import (
     has_length,
     left_after,
     live_steps,
-    openings,
+    openings_of,
     repeat,
     shortest,
     sized,
@@ -119,7 +119,7 @@ class Utf8(Spelling):
         return tuple((chars, spell(rest, type(self))) for chars, rest in live_steps(self.language))
 
     def _expand(self) -> dict[int, Lexeme]:
-        words = openings(self.language)
+        words = openings_of(self.language)
         return utf8_edges(self.moves()) if words is None else _word_edges(words, 0)
 
 

@@ -44,6 +44,6 @@ from .derivatives import (
     tighter,
     union,
 )
-from .openings import Opening, left_after, openings
+from .openings import Opening, left_after, openings_of
 from .quoting import quotations
 from .search import contains, derivative, factors, has_length, is_empty, live_steps, shortest, states, strings

@@ -19,7 +19,7 @@ _FEW_CHARS = 16  # so many count as words of one letter
 _MOST_PARTS = 20_000  # shared parts are visited once for each way to them
 
 
-def openings(language: Language) -> list[Opening] | None:
+def openings_of(language: Language) -> list[Opening] | None:
     """None unless every string but the empty one begins with a word in ASCII, and some word is a literal."""
     if not language.plain:
         return None
