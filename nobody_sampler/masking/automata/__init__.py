@@ -21,12 +21,12 @@ from .python_strings import InDoubleQuotes, InSingleQuotes
 from .spelling import (
     Counted,
     Spelling,
-    Utf8,
     can_finish,
     ends_character,
     fewest_characters,
     least_bytes,
     spell,
+    uncounted,
 )
 from .whole_tokens import Marker, TokenLexeme, TokenReference, UntilMarker, UntilUnquoted
 from .word_lists import WordList, WordRange

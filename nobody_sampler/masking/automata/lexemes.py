@@ -93,10 +93,11 @@ class Lexeme:
 
     def surely_reads(self, data: bytes) -> bool:
         """Is it known, without building anything, that it can read all of `data`?"""
-        state: Lexeme | None = self
+        state = self
         for byte in data:
-            if (edges := state.known_edges) is None or (state := edges.get(byte)) is None:  # type: ignore[union-attr]
+            if (edges := state.known_edges) is None or byte not in edges:
                 return False
+            state = edges[byte]
         return True
 
     def shortest(self) -> bytes:

@@ -243,10 +243,6 @@ class Counted(Spelling):
         self.known_firsts = self.base.firsts()
         return self.known_firsts
 
-    def surely_reads(self, data: bytes) -> bool:
-        is_roomy = self.high is None and self.low <= 1 and type(self.base) is Utf8
-        return is_roomy and self.base.surely_reads(data)
-
     def remainder(self) -> Utf8 | None:
         remainder = self.base.remainder()
         return remainder and type(remainder)(sized(remainder.language, self.low, self.high))
@@ -277,6 +273,13 @@ class Counted(Spelling):
             if state.accepting and count >= self.low:
                 break
         return self._after(state, count), offset
+
+
+def uncounted(lexeme: Lexeme) -> Lexeme:
+    """`[a-z]*` for `[a-z]+`, which reads any token alike; any other lexeme as it is."""
+    if type(lexeme) is Counted and lexeme.high is None and lexeme.low == 1 and type(lexeme.base) is Utf8:
+        return lexeme.base  # not so in a JSON string, where a quote is something to read
+    return lexeme
 
 
 def ends_character(state: Lexeme) -> bool:

@@ -25,7 +25,6 @@ Thread = tuple[Lexeme, Node, Frame]
 _Closure = tuple[tuple[Thread, ...], bool, bool]
 
 _THREADS_PER_STEP = 8
-_NO_BYTE = 1 << 256  # an empty set that is not 0
 _FEW_THREADS = 2  # so few are found again sooner than their record is stored and collected
 
 
@@ -167,7 +166,7 @@ class Parser:
                     if current.accepting:
                         target = node if current.label is None else node.labelled(current.label)
                         next_bytes = self._next_bytes.get(place := (target, frame))
-                        if not next_bytes or position == end or next_bytes >> data[position] & 1:
+                        if next_bytes is None or position == end or next_bytes >> data[position] & 1:
                             ended.setdefault(position, []).append(place)
                         if current.closed:
                             break
@@ -189,7 +188,7 @@ class Parser:
                 if read_text:
                     used_text = True
                 elif offset < end and places[0] not in self._next_bytes:
-                    self._next_bytes.put(places[0], first_bytes(threads) or _NO_BYTE)
+                    self._next_bytes.put(places[0], first_bytes(threads))
                 if not read_text and len(threads) > _FEW_THREADS and key not in self._closures:
                     self._closures.put(key, closure, len(threads))
             if offset == end:
