@@ -1,6 +1,7 @@
 """A chain's life-cycle, its inputs, and its state across rollback, fork and reset."""
 
 import copy
+import gc
 import itertools
 import math
 import random
@@ -252,6 +253,7 @@ def interrupted_at(call, chain, logits):
         if frame.f_code.co_name != "interrupted_at" and next(countdown) == 0:
             raise KeyboardInterrupt
 
+    gc.disable()  # a collection's callbacks would swallow the interrupt
     sys.setprofile(interrupt)
     try:
         chain.sample(logits)
@@ -259,6 +261,7 @@ def interrupted_at(call, chain, logits):
         return True
     finally:
         sys.setprofile(None)
+        gc.enable()
     return False
 
 

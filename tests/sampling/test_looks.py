@@ -1,5 +1,6 @@
 """Looking changes nothing, and Ctrl-C leaves nothing half done."""
 
+import gc
 import itertools
 import sys
 
@@ -63,6 +64,7 @@ def is_interrupted(action, call):
         if not frame.f_code.co_flags & 0x20 and next(countdown) == 0:  # a generator may be only closing
             raise KeyboardInterrupt
 
+    gc.disable()  # a collection's callbacks would swallow the interrupt
     sys.settrace(interrupt)
     try:
         action()
@@ -70,6 +72,7 @@ def is_interrupted(action, call):
         return True
     finally:
         sys.settrace(None)
+        gc.enable()
     return False
 
 

@@ -24,7 +24,7 @@ _SPECIAL = {"<|start|>": START, "<|end|>": END}
 
 
 class Scripted(LanguageModel):
-    """`script(prompt)` is the text that it wants. Once it is overruled, it wants to close what is open.
+    """`script(prompt)` is the text that it wants. Once it is overruled, it wants to close what is open, or 0.
 
     Attributes:
         prompt: the latest, as text. A reply starts behind its last "assistant\\n", or else its last ":".
@@ -77,7 +77,7 @@ class Scripted(LanguageModel):
         if wanted is None:  # any small letter
             row[0, ord("a") : ord("z") + 1] = 40
             return row
-        row[0, [END, ord('"'), ord("}")]] = 40, 30, 25
+        row[0, [END, ord('"'), ord("}"), ord("0")]] = 40, 30, 25, 20
         if wanted.encode().startswith(done) and len(done) < len(wanted.encode()):
             row[0, wanted.encode()[len(done)]] = 80
         return row
